@@ -1,0 +1,1 @@
+"""A vector index 32x smaller in RAM, tuned by what your users find."""
