@@ -1,0 +1,140 @@
+"""CSV and TSV: a list in one column, or one column a dimension."""
+
+import re
+from collections.abc import Callable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bitsieve.errors import InputError
+from bitsieve.readers.arrays import as_matrix
+from bitsieve.readers.batch import Batch, Request, Source, grouped
+from bitsieve.readers.buffers import string_array
+from bitsieve.readers.cells import NUMBER, kind_of, parse_numbers, parse_vector
+from bitsieve.readers.ids import spells_integer, typed_id
+from bitsieve.readers.layout import UNNAMED, Kind, choose_layout
+from bitsieve.readers.sheets import Row, Sheet
+
+_NUMBER = re.compile(NUMBER)
+_DECIMAL = re.compile(r"[-+]?(?:(?:0|[1-9][0-9]*)(?:\.[0-9]+)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
+
+
+class Delimited:
+    """A sheet with names for its columns."""
+
+    def __init__(self, path: Path, *, header: bool | None = None) -> None:
+        """`header` says whether the first row has the names; None finds out."""
+        self._sheet = Sheet(path)
+        head = [cells for _, cells in self._sheet.head]
+        if not head:
+            raise InputError("the file is empty")
+        self._header = self._is_header(head[0]) if header is None else header
+        kinds = [self._kind(column) for column in zip(*head[self._header :] or head)]
+        self.names = self._names(head[0]) if self._header else self._default_names(kinds, head)
+        self.kinds = dict(zip(self.names, kinds))
+
+    def __iter__(self) -> Iterator[Row]:
+        rows = iter(self._sheet)
+        header = next(rows)[1] if self._header else None
+        return (row for row in rows if row[1] != header)  # files joined with `cat` repeat it
+
+    def pointed(self, cell: str) -> str:
+        """With a decimal comma as a point. A comma can only be one where it does not separate cells."""
+        return cell if self._sheet.separator == "," else cell.replace(",", ".")
+
+    def _kind(self, cells: tuple[str, ...]) -> Kind:
+        filled = [cell for cell in cells if cell]
+        if not filled:
+            return Kind.OTHER
+        if all(map(spells_integer, filled)):
+            return Kind.INT
+        if all(_NUMBER.fullmatch(self.pointed(cell)) for cell in filled):
+            padded = all(map(str.isdigit, filled))  # 007
+            return Kind.TEXT if padded else Kind.FLOAT
+        kinds = {kind_of(cell) for cell in filled[:5]}
+        return next(kind for kind in (Kind.FLOAT_LIST, Kind.INT_LIST, Kind.TEXT) if kind in kinds)
+
+    def _is_header(self, cells: list[str]) -> bool:
+        values = [cell for cell in cells if self._kind((cell,)) not in (Kind.TEXT, Kind.OTHER)]
+        # pandas names the columns of an array 0, 1, 2, ...
+        counted = ([str(n + first) for n in range(len(values))] for first in (0, 1))
+        return not values or (len(values) > 1 and values in counted)
+
+    @staticmethod
+    def _names(cells: list[str]) -> list[str]:
+        names = [cell or f"unnamed {position}th" for position, cell in enumerate(cells)]
+        if cells[0] in ("", "Unnamed: 0") and UNNAMED not in cells:
+            names[0] = UNNAMED
+        if len(set(names)) < len(names):
+            raise InputError(f"two columns are named {max(names, key=names.count)!r}")
+        return names
+
+    @staticmethod
+    def _default_names(kinds: list[Kind], head: list[list[str]]) -> list[str]:
+        names = [
+            str(n) if kind in (Kind.INT, Kind.FLOAT) else f"column {n} text" for n, kind in enumerate(kinds)
+        ]
+        labels = [cells[0] for cells in head]
+        if kinds[0] is Kind.INT and Kind.INT in kinds[1:]:  # among whole numbers, ids are those that count up
+            leads = len(labels) > 2 and all(labels) and set(np.diff(list(map(int, labels)))) == {1}
+        else:
+            leads = kinds[0] in (Kind.INT, Kind.TEXT)
+        return ["id", *names[1:]] if leads else names
+
+    def survey(self, names: list[str]) -> tuple[int, dict[str, Callable[[str], Any]]]:
+        """The number of rows, and for each named column the narrowest parser that fits all of it."""
+
+        def is_float(cell: str) -> bool:
+            # Only with semicolons is 1,234 surely not a thousand. Long runs of digits would be rounded.
+            text = self.pointed(cell) if self._sheet.separator == ";" else cell
+            return spells_integer(text) or (not text.isdigit() and _DECIMAL.fullmatch(text) is not None)
+
+        parsers: list[tuple[Callable[[str], bool], Callable[[str], Any]]] = [
+            (spells_integer, int),
+            (is_float, lambda cell: float(self.pointed(cell))),
+            (lambda cell: cell.lower() in ("true", "false"), lambda cell: cell.lower() == "true"),
+        ]
+        fitting = {self.names.index(name): parsers for name in names}
+        rows = 0
+        for _, cells in self:
+            rows += 1
+            for column, left in fitting.items():
+                if left and cells[column]:
+                    fitting[column] = [parser for parser in left if parser[0](cells[column])]
+        return rows, {self.names[column]: left[0][1] if left else str for column, left in fitting.items()}
+
+    def records(
+        self, rows: list[Row], parsers: dict[str, Callable[[str], Any]]
+    ) -> list[dict[str, Any] | None]:
+        columns = [(name, self.names.index(name), parse) for name, parse in parsers.items()]
+        return [{name: parse(cells[at]) for name, at, parse in columns if cells[at]} for _, cells in rows]
+
+    def groups(self) -> Iterator[tuple[int, list[Row]]]:
+        return grouped(self, lambda row: sum(map(len, row[1])) + 16 * len(row[1]))
+
+
+def read_delimited(path: Path, request: Request) -> Source:
+    table = Delimited(path)
+    if not any(islice(table, 1)):
+        raise InputError("the file has a header and no rows")
+    layout = choose_layout(table.kinds, request)
+    position = {name: column for column, name in enumerate(table.names)}
+    columns = [position[name] for name in layout.vector]
+    rows, parsers = table.survey(layout.metadata if layout.id is None else [layout.id, *layout.metadata])
+    integer_ids = layout.id is not None and parsers.pop(layout.id) is int
+
+    def vector(line: int, cells: list[str]) -> np.ndarray:
+        if layout.wide:
+            return parse_numbers([table.pointed(cells[column]) for column in columns], f"line {line}")
+        return parse_vector(cells[columns[0]], f"line {line}")
+
+    def batches() -> Iterator[Batch]:
+        for start, group in table.groups():
+            vectors, ids = as_matrix([vector(*row) for row in group], start), None
+            if layout.id is not None:
+                ids = string_array([typed_id(cells[position[layout.id]], line) for line, cells in group])
+            yield Batch(vectors, ids, table.records(group, parsers) if parsers else None)
+
+    return Source(batches, rows, integer_ids)

@@ -1,0 +1,137 @@
+"""Ids and metadata that are given beside the vectors, row for row."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from bitsieve.errors import InputError
+from bitsieve.readers import files
+from bitsieve.readers.batch import Metadata, grouped
+from bitsieve.readers.binary import load_npy
+from bitsieve.readers.cells import kind_of
+from bitsieve.readers.delimited import Delimited
+from bitsieve.readers.disk import reading, suffix, text_lines
+from bitsieve.readers.ids import as_ids, text_ids, typed_id
+from bitsieve.readers.layout import Kind, choose_id, is_id_name, listed
+from bitsieve.readers.records import json_values
+from bitsieve.readers.sheets import Sheet
+from bitsieve.readers.tables import arrow_parts, as_table, column_kinds, is_table, parquet_parts, tidy
+
+
+def read_ids(ids: Any) -> pa.Array:
+    """Ids from an `os.PathLike`, a sequence, or one bare int or str, as int64 or large_string."""
+    if not isinstance(ids, os.PathLike):
+        return as_ids(ids)
+    path = Path(ids).expanduser()
+    with reading(path):
+        if suffix(path) == ".npy":
+            return as_ids(load_npy(path))
+        if suffix(path) in files.JSON:
+            return as_ids(list(_json_ids(path)))
+        if suffix(path) in files.PARQUET + files.ARROW:
+            parts = [as_ids(part[_id_column(column_kinds(part))]) for part in _table_parts(path)]
+            return pa.concat_arrays(parts) if parts else as_ids([])
+        lines = _delimited_ids(path) if suffix(path) in files.DELIMITED else _line_ids(path)
+        return text_ids([typed_id(text, line) for line, text in lines])
+
+
+def _id_column(kinds: Mapping[str, Kind]) -> str:
+    name = next(iter(kinds)) if len(kinds) == 1 else choose_id(kinds)
+    if name is None:
+        raise InputError(f"none of the columns {listed(kinds)} is named as ids are; name one 'id'")
+    return name
+
+
+def _json_ids(path: Path) -> Iterator[Any]:
+    name = None
+    for value in json_values(path):
+        if isinstance(value, dict):
+            name = name or _id_column({field: kind_of(item) for field, item in value.items()})
+            value = value.get(name)
+        yield value
+
+
+def _line_ids(path: Path) -> list[tuple[int, str]]:
+    return _without_heading(list(text_lines(path)))
+
+
+def _without_heading(lines: list[tuple[int, str]]) -> list[tuple[int, str]]:
+    # `user_id` heads a list of numbers or names, but not a list of `order_id` and `item_id`.
+    headed = bool(lines) and is_id_name(lines[0][1]) and not any(is_id_name(text) for _, text in lines[1:3])
+    return lines[headed:]
+
+
+def _delimited_ids(path: Path) -> list[tuple[int, str]]:
+    sheet = Sheet(path)
+    if sheet.width <= 1:
+        return _without_heading([(line, cells[0]) for line, cells in sheet])
+    table = Delimited(path, header=True)
+    column = table.names.index(_id_column(table.kinds))
+    return [(line, cells[column]) for line, cells in table]
+
+
+def _table_parts(path: Path) -> Iterator[pa.Table]:
+    return map(tidy, parquet_parts(path) if suffix(path) in files.PARQUET else arrow_parts(path))
+
+
+def as_metadata(metadata: Any, start: int = 0) -> Metadata:
+    if is_table(metadata):
+        return tidy(as_table(metadata)).replace_schema_metadata()
+    if isinstance(metadata, Mapping):
+        return [dict(metadata)]
+    if isinstance(metadata, str | bytes) or not isinstance(metadata, Iterable):
+        raise InputError(
+            f"metadata must be a list of dicts, a table or a pathlib.Path, not {type(metadata).__name__}"
+        )
+    records = list(metadata)
+    for row, record in enumerate(records):
+        if record is not None and type(record) is not dict:
+            if not isinstance(record, Mapping):
+                raise InputError(f"the metadata of row {start + row} is {type(record).__name__}, not a dict")
+            records[row] = dict(record)
+    return records
+
+
+def metadata_parts(path: Path) -> Iterator[Metadata]:
+    with reading(path):
+        if suffix(path) in files.PARQUET + files.ARROW:
+            yield from (part.replace_schema_metadata() for part in _table_parts(path))
+        elif suffix(path) in files.JSON:
+            groups = grouped(json_values(path), lambda value: len(str(value)))
+            yield from (as_metadata(group, start) for start, group in groups)
+        elif suffix(path) in files.DELIMITED:
+            table = Delimited(path, header=True)
+            parsers = table.survey(table.names)[1]
+            yield from (table.records(group, parsers) for _, group in table.groups())
+        else:
+            raise InputError("metadata must be in a JSON Lines, CSV, Parquet or Arrow file")
+
+
+class Queue:
+    """Hands out metadata in runs of any length, whatever the lengths that it is read in."""
+
+    def __init__(self, parts: Iterable[Metadata]) -> None:
+        self._parts = iter(parts)
+        self._part: Metadata = []
+        self._used = 0
+
+    def take(self, count: int) -> Metadata:
+        """The next `count` rows, or all that are left."""
+        taken: list[Any] = []
+        while count:
+            if self._used == len(self._part):
+                if (part := next(self._parts, None)) is None:
+                    break
+                self._part, self._used = part, 0
+            taken.append(self._part[self._used : self._used + count])
+            self._used += len(taken[-1])
+            count -= len(taken[-1])
+        if taken and isinstance(taken[0], pa.Table):
+            return pa.concat_tables(taken)
+        return [record for part in taken for record in part]
+
+    def left(self) -> int:
+        return len(self._part) - self._used + sum(map(len, self._parts))
