@@ -1,0 +1,1 @@
+"""Finding the cheapest plan that keeps quality, and showing why."""
