@@ -1,0 +1,1 @@
+"""Benchmarks of bitsieve against its peers. Start with `python -m benchmarks --help`."""
