@@ -166,7 +166,7 @@ class RabitqHnsw(Rabitq):
 
     def build(self, base: np.ndarray) -> Any:
         index = self.new(base.shape[1], nbits=7, M=16, ef_construction=ef_construction(base))
-        index.add(base, fast_quantization=True)
+        index.add(base)  # fast_quantization would lower the ceiling on its recall
         return index
 
 
