@@ -94,3 +94,8 @@ class Plan:
         except ValueError as error:
             raise InputError(f"the plan is not valid JSON: {error}") from None
         return cls.from_dict(values)
+
+
+def as_plan(plan: Plan | dict[str, Any] | None) -> Plan:
+    """A plan from itself, from the dict in `info()`, or the default."""
+    return plan if isinstance(plan, Plan) else Plan.from_dict({} if plan is None else plan)

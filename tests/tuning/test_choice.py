@@ -6,7 +6,7 @@ from bitsieve.errors import InputError
 from bitsieve.plan import Plan
 from bitsieve.tuning.dataset import Dataset
 from bitsieve.tuning.goal import Goal
-from bitsieve.tuning.units import format_bytes, format_milliseconds, parse_bytes, parse_milliseconds
+from bitsieve.units import format_bytes, format_milliseconds, parse_bytes, parse_milliseconds
 
 ladder = Ladder()
 perfect, poor = ladder.ranking(), ladder.ranking(lost=30)

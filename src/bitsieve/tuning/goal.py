@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from bitsieve.errors import InputError
 from bitsieve.plan import whole_number
-from bitsieve.tuning.units import GB, is_positive, parse_bytes, parse_milliseconds
+from bitsieve.units import GB, is_positive, parse_bytes, parse_milliseconds
 
 SHORTLIST_PER_RESULT = 20  # each entry of a shortlist is a disk read
 

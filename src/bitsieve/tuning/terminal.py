@@ -12,7 +12,7 @@ from rich.text import Text
 from bitsieve.tuning import wording
 from bitsieve.tuning.intervals import Z_INTERVAL
 from bitsieve.tuning.trial import Trial
-from bitsieve.tuning.units import format_bytes, format_milliseconds
+from bitsieve.units import format_bytes, format_milliseconds
 
 if TYPE_CHECKING:
     from bitsieve.tuning.report import Report

@@ -7,7 +7,7 @@ from bitsieve.tuning import frontier
 from bitsieve.tuning.choice import Choice, Holdout
 from bitsieve.tuning.dataset import Dataset
 from bitsieve.tuning.trial import Scorer, Trial
-from bitsieve.tuning.units import format_bytes, format_milliseconds
+from bitsieve.units import format_bytes, format_milliseconds
 
 ENOUGH_QUERIES = 200
 

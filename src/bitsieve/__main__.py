@@ -1,0 +1,3 @@
+from bitsieve.cli import main
+
+main()

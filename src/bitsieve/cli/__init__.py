@@ -1,0 +1,44 @@
+"""The `bitsieve` command. Commands import the engine inside their bodies, so that `--help` is quick."""
+
+import os
+import sys
+import warnings
+
+import typer
+
+from bitsieve.cli import inspecting, searching, writing
+from bitsieve.errors import Error
+
+app = typer.Typer(
+    help="A vector index 32x smaller in RAM, tuned by what your users find.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (
+    writing.build,
+    writing.create,
+    searching.search,
+    writing.add,
+    writing.upsert,
+    writing.delete,
+    inspecting.get,
+    inspecting.info,
+    inspecting.check,
+    writing.compact,
+    writing.recompress,
+    writing.calibrate,
+):
+    app.command()(command)
+
+
+def main() -> None:
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    try:
+        app()
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (Error, OSError) as error:
+        sys.exit(f"error: {error}")

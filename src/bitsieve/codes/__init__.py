@@ -1,0 +1,1 @@
+"""Transforms, encodings and partitions: everything between a vector and its code."""

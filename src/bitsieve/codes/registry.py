@@ -1,0 +1,57 @@
+"""The encodings by name, and what a plan's open choices become for given data."""
+
+from dataclasses import replace
+
+from bitsieve.codes.binary import Binary
+from bitsieve.codes.encoding import Encoding, round_up
+from bitsieve.codes.floats import Float16, Float32
+from bitsieve.codes.int8 import Int8
+from bitsieve.codes.pq import ProductQuantizer
+from bitsieve.codes.rabitq import Rabitq
+from bitsieve.errors import InputError
+from bitsieve.plan import Plan
+
+ENCODINGS: dict[str, type[Encoding]] = {
+    encoding.name: encoding for encoding in (Float32, Float16, Int8, Binary, Rabitq, ProductQuantizer)
+}
+
+_PARTITIONED_ROWS = 20_000  # below this a full scan is about as fast, and half the size
+_DEFAULT_SPILL = 1.0
+
+
+def make_encoding(plan: Plan) -> Encoding:
+    """The untrained encoding of a resolved plan."""
+    return ENCODINGS[plan.encoding](round_up(plan.dims or 0, 32 if plan.rotate else 1), plan)
+
+
+def list_count(rows: int) -> int:
+    """Routing costs time for every list, so past a million rows the lists grow instead."""
+    return round_up(int(min(6 * rows**0.5, 6000 * (rows / 1e6) ** 0.25, rows / 80)), 16)
+
+
+def resolve(plan: Plan, dim: int, rows: int) -> Plan:
+    """Check a plan and fill in everything that it leaves open, except its search settings."""
+    name = Rabitq.name if plan.encoding == "auto" else plan.encoding
+    if name not in ENCODINGS:
+        raise InputError(f"unknown encoding {name!r}; choose auto, {', '.join(ENCODINGS)}")
+    kind = ENCODINGS[name]
+    for option in ("bits", "code_bytes"):
+        if getattr(plan, option) is not None and option not in kind.options:
+            takers = " and ".join(other.name for other in ENCODINGS.values() if option in other.options)
+            raise InputError(f"{option} applies to {takers}, not to {name}")
+    if plan.dims is not None and plan.dims > dim:
+        raise InputError(f"dims is {plan.dims}, but the vectors have only {dim} dimensions")
+    lists = plan.partitions
+    if lists == "auto":
+        lists = 0 if kind.exact or rows < _PARTITIONED_ROWS else list_count(rows)
+    lists = min(lists, rows // 8)
+    plan = replace(
+        plan,
+        encoding=name,
+        dims=plan.dims or dim,
+        center=kind.centers if plan.center is None else plan.center,
+        rotate=kind.rotates if plan.rotate is None else plan.rotate,
+        partitions=lists if lists > 1 else 0,
+        spill=0 if lists <= 1 else _DEFAULT_SPILL if plan.spill is None else plan.spill,
+    )
+    return replace(plan, **make_encoding(plan).sizes())  # type: ignore[arg-type]

@@ -1,0 +1,1 @@
+"""The public `Index`: validation, writes, upkeep and migration."""

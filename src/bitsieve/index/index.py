@@ -1,0 +1,369 @@
+"""`Index`: a handle on an index, pinned to one embedding model."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from types import TracebackType
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from bitsieve.codes.codec import code_bytes
+from bitsieve.codes.registry import resolve
+from bitsieve.errors import InputError, ModelError, UnknownIdError
+from bitsieve.index import writes
+from bitsieve.index.handle import Handle
+from bitsieve.index.hits import Hits
+from bitsieve.index.migration import Migration
+from bitsieve.index.validation import check_id_type, check_vectors
+from bitsieve.plan import Plan, as_plan
+from bitsieve.readers import read, read_ids, read_matrix
+from bitsieve.search.filters import matching
+from bitsieve.search.prepared import DamagedRow, Prepared
+from bitsieve.search.snapshot import Snapshot
+from bitsieve.simd.target import TARGET
+from bitsieve.store.ids import to_numpy
+from bitsieve.store.records import PRECISION
+from bitsieve.store.store import Commit
+
+_FLOAT32 = np.dtype(np.float32)
+_CALIBRATION_QUERIES = (20, 2000)
+Where = Mapping[str, Any]
+
+
+class Index:
+    """Made by `bitsieve.build`, `create` and `open`. Threads may share one, and it survives `fork`."""
+
+    def __init__(self, handle: Handle, model: str | None = None) -> None:
+        commit = handle.latest()
+        self._handle, self._space, self._threads = handle, commit.state["active"], handle.threads
+        self.path: Path = handle.store.path
+        self.metric: str = commit.state["metric"]
+        self.dim: int = commit.tables[self._space].dim
+        self.model: str | None = commit.tables[self._space].state["model"]
+        self._counter, self._shape = handle.store.catalog.counter, (self.dim,)
+        self._current: tuple[int, Any] = (-2, None)
+        self._check_model(model)
+
+    def search(
+        self,
+        queries: Any,
+        k: int = 10,
+        *,
+        where: Where | None = None,
+        recall: float | None = None,
+        shortlist: int | None = None,
+        probes: int | None = None,
+        model: str | None = None,
+        metadata: bool = False,
+        vectors: bool = False,
+    ) -> Hits:
+        """The best `min(k, matching rows)` for one query, (dim,), or a batch, (n, dim).
+
+        Give a `recall` target, or set the work with `shortlist` and `probes`. With `model`, the call
+        is refused unless that is the index's. `metadata` and `vectors` add those to the hits.
+        """
+        version, snapshot = self._current
+        if self._counter[0] != version:
+            snapshot = self._snapshot()
+        if model is not None:
+            self._check_model(model)
+        search, by_row = None, metadata or vectors
+        if where is None and type(k) is int and not by_row:
+            try:  # noqa: SIM105  (a context manager costs a microsecond)
+                search = snapshot.searches.get((k, recall, shortlist, probes))
+            except TypeError:
+                pass
+        search = search or snapshot.search(k, recall, shortlist, probes, where, by_row)
+        if not (
+            type(queries) is np.ndarray
+            and queries.dtype is _FLOAT32
+            and queries.shape == self._shape
+            and queries.flags.carray
+        ):
+            queries = self._queries(queries)
+        if search is None:
+            return self._no_hits(queries, metadata, vectors)
+        try:
+            found, scores = (search.one if queries.ndim == 1 else search.many)(queries, self._threads)
+        except InputError:
+            check_vectors(np.atleast_2d(queries), self.dim, self.metric, what="query")
+            raise
+        except DamagedRow as damage:
+            raise snapshot.damaged_row(*damage.args) from None
+        if by_row:
+            return self._full_hits(snapshot, search, found, scores, metadata, vectors)
+        return Hits(search.text_ids(found) if snapshot.text_ids else found, scores)
+
+    def _queries(self, queries: Any) -> np.ndarray:
+        matrix = read_matrix(queries)
+        if matrix.shape[1] != self.dim and len(matrix):
+            raise InputError(f"the query has {matrix.shape[1]} dimensions, but the index has {self.dim}")
+        flat = isinstance(queries, list | tuple) and len(queries) > 0 and np.ndim(queries[0]) == 0
+        matrix = np.require(matrix.reshape(-1, self.dim), requirements="CA")
+        return matrix[0] if len(matrix) == 1 and (flat or getattr(queries, "ndim", 2) == 1) else matrix
+
+    def _no_hits(self, queries: np.ndarray, metadata: bool, vectors: bool) -> Hits:
+        check_vectors(np.atleast_2d(queries), self.dim, self.metric, what="query")
+        shape, text = (*queries.shape[:-1], 0), self.id_type == "str"
+        hits = Hits(np.empty(shape, object if text else np.int64), np.empty(shape, np.float32))
+        hits.metadata = np.empty(shape).tolist() if metadata else None
+        hits.vectors = np.empty((*shape, self.dim), np.float32) if vectors else None
+        return hits
+
+    def _full_hits(
+        self,
+        snapshot: Snapshot,
+        search: Prepared,
+        rows: np.ndarray,
+        scores: np.ndarray,
+        metadata: bool,
+        vectors: bool,
+    ) -> Hits:
+        table, flat = snapshot.table, rows.ravel()
+        hits = Hits(
+            search.text_ids(rows)
+            if snapshot.text_ids
+            else to_numpy(table.ids(flat)).reshape(rows.shape).copy(),
+            scores,
+        )
+        if metadata:
+            records = table.records_of(flat)
+            hits.metadata = (
+                records
+                if rows.ndim == 1
+                else [records[i : i + search.k] for i in range(0, len(flat), search.k)]
+            )
+        if vectors:
+            hits.vectors = snapshot.vectors(flat).reshape(*rows.shape, self.dim)
+        return hits
+
+    def get(self, ids: Any) -> np.ndarray:
+        """The vectors as given, (n, dim), or (dim,) for one bare id. An unknown id is an error."""
+        snapshot = self._snapshot()
+        vectors = snapshot.vectors(self._rows(snapshot, ids))
+        return vectors[0] if isinstance(ids, str | int | np.integer) else vectors
+
+    def get_metadata(self, ids: Any) -> list[dict[str, Any]]:
+        """A dict for each id. An unknown id is an error."""
+        snapshot = self._snapshot()
+        return snapshot.table.records_of(self._rows(snapshot, ids))
+
+    def contains(self, ids: Any) -> np.ndarray:
+        """For each id, whether it is in the index."""
+        return writes.find(self._snapshot().table, self._ids(ids)) >= 0
+
+    def ids(self, where: Where | None = None) -> np.ndarray:
+        """The ids of all rows, or of those that match, oldest write first."""
+        table = self._snapshot().table
+        rows = table.live_rows() if where is None else matching(table, where).rows().astype(np.int64)
+        return to_numpy(table.ids(rows)).copy()
+
+    def add(
+        self, vectors: Any, *, ids: Any = None, metadata: Any = None, model: str | None = None, **columns: Any
+    ) -> np.ndarray:
+        """Add rows, refusing any id that exists, and return their ids. Ids default to the next whole numbers.
+
+        `vectors` is anything in docs/inputs.md; `vector_column` and `id_column` pick a table's columns.
+        """
+        return self._write(vectors, ids, metadata, model, columns, replace=False)
+
+    def upsert(
+        self, vectors: Any, *, ids: Any = None, metadata: Any = None, model: str | None = None, **columns: Any
+    ) -> np.ndarray:
+        """Like `add`, but replace the vector and the metadata of any id that exists."""
+        return self._write(vectors, ids, metadata, model, columns, replace=True)
+
+    def _write(
+        self, vectors: Any, ids: Any, metadata: Any, model: str | None, columns: dict[str, Any], replace: bool
+    ) -> np.ndarray:
+        self._check_model(model)
+        rows = writes.from_source(read(vectors, ids=ids, metadata=metadata, **columns), self._handle.progress)
+        with self._handle.writing() as write:
+            self._check_active(write.start)
+            added = write.add(
+                self._space, writes.with_ids(rows) if replace else rows, replace, writes.is_file(vectors, ids)
+            )
+            write.delete_elsewhere(self._space, added)
+        return to_numpy(added).copy()
+
+    def delete(self, ids: Any = None, *, where: Where | None = None) -> int:
+        """Delete by ids or by filter, and return how many rows that was. Unknown ids are ignored."""
+        if (ids is None) == (where is None):
+            raise InputError("give delete either ids or where")
+        if isinstance(where, Mapping) and not where:
+            raise InputError("an empty filter would delete every row; to do that, call delete(index.ids())")
+        with self._handle.writing() as write:
+            table = write.tables[self._check_active(write.start)]
+            if where is None:
+                rows = np.unique(writes.find(table, self._ids(ids)))
+                rows = rows[rows >= 0]
+            else:
+                rows = matching(table, where).rows().astype(np.int64)
+            if len(write.tables) > 1:
+                write.delete_elsewhere(self._space, table.ids(rows))
+            write.delete_rows(self._space, rows)
+        return len(rows)
+
+    def compact(self) -> None:
+        """Give back the space of deleted rows, merge all segments, and refit if the data has changed."""
+        with self._handle.turn() as commit:
+            self._check_active(commit)
+            for space in commit.tables:
+                self._handle.store.commit({space: self._handle.upkeep(space).thoroughly()})
+            self._handle.store.catalog.shrink()
+
+    def recompress(self, plan: Plan | None = None, *, allow_lossy: bool = False) -> None:
+        """Encode the stored rows again, under a new plan or the present one, while searches go on."""
+        with self._handle.turn() as commit:
+            table = commit.tables[self._check_active(commit)]
+            old = table.state["plan"]["rescore"]
+            plan = as_plan(table.state["plan"] if plan is None else plan)
+            resolve(plan, self.dim, table.live)
+            if not table.has_originals:
+                raise InputError("this index was built with rescore=None, so it has no rows to encode again")
+            if (
+                PRECISION[plan.rescore] < PRECISION[table.format.name]
+                and plan.rescore != old
+                and not allow_lossy
+            ):
+                raise InputError(
+                    f"rescore={plan.rescore!r} would replace the stored {table.format.name} rows for good; "
+                    "pass allow_lossy=True (--allow-lossy) to do that"
+                )
+            purge = (plan.rescore or "float32") != table.format.name or table.live < table.rows
+            self._handle.store.commit(
+                {self._space: self._handle.upkeep(self._space).rebuild(purge, True, True, plan)}
+            )
+
+    def calibrate(self, queries: Any) -> None:
+        """Make `recall` hold for queries like these, now and after every refit. A few hundred are enough."""
+        sample, (least, most) = np.atleast_2d(self._queries(queries)), _CALIBRATION_QUERIES
+        check_vectors(sample, self.dim, self.metric, what="query")
+        if len(sample) < least:
+            raise InputError(f"calibration needs at least {least} queries, not {len(sample)}")
+        sample = sample[np.random.default_rng(0).permutation(len(sample))[:most]]
+        with self._handle.turn() as commit:
+            table = commit.tables[self._check_active(commit)]
+            if not table.has_originals:
+                raise InputError("this index was built with rescore=None, so it cannot find true neighbours")
+            table = table.changed(queries=table.folder.write_arrays("sample", {"queries": sample}))
+            if table.state["fit"] and table.live:
+                table = self._handle.upkeep(self._space).calibrated(table)
+            self._handle.store.commit({self._space: table})
+
+    def migrate(
+        self, model: str | None = None, dim: int | None = None, *, plan: Plan | None = None
+    ) -> Migration:
+        """Start a change of embedding model, or resume the one under way."""
+        return Migration(self._handle, model, dim, plan)
+
+    @property
+    def plan(self) -> Plan:
+        """The plan as it was given. `info()` shows what its open choices have become."""
+        return self._snapshot().plan
+
+    @property
+    def id_type(self) -> str | None:
+        """Either "int" or "str", once a row has been written."""
+        return self._handle.latest().state["id_type"]
+
+    @property
+    def properties(self) -> dict[str, Any]:
+        """JSON values stored with this model's vectors, such as how to embed text."""
+        return dict(self._snapshot().table.state["properties"])
+
+    def info(self) -> dict[str, Any]:
+        commit, snapshot = self._handle.latest(), self._snapshot()
+        table = snapshot.table
+        plan = snapshot.codec.plan if snapshot.codec else resolve(snapshot.plan, self.dim, table.live)
+        return {
+            "rows": table.live,
+            "dim": self.dim,
+            "metric": self.metric,
+            "model": self.model,
+            "plan": plan.to_dict(),
+            "code_bytes": code_bytes(plan, self.metric),
+            "ram_bytes": snapshot.ram_bytes,
+            "disk_bytes": sum(file.entry["size"] for file in commit.files)
+            + self._handle.store.catalog.disk_bytes(),
+            "simd": TARGET,
+            "id_type": commit.state["id_type"],
+            "metadata_keys": table.state["keys"],
+            "fitted_rows": table.state["fit"]["rows"] if table.state["fit"] else 0,
+            "deleted_rows": table.rows - table.live,
+            "segments": len(table.segments),
+            "migration": Migration.status(commit),
+            "version": commit.version,
+        }
+
+    def check(self) -> dict[str, Any]:
+        """Verify every file. Raises `CorruptionError`, naming each damaged one."""
+        self._handle.latest()
+        commit = self._handle.store.verify()
+        return {
+            "ok": True,
+            "files": len(commit.files) + 1,
+            "bytes": sum(file.entry["size"] for file in commit.files),
+        }
+
+    def close(self) -> None:
+        """Release the files. Nothing is lost without it: every write is durable when it returns."""
+        self._handle.close()
+        self._current = (-2, None)
+
+    def __len__(self) -> int:
+        return self._snapshot().table.live
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __contains__(self, id: Any) -> bool:
+        same_type = isinstance(id, str) == (self.id_type == "str")
+        return same_type and bool(self.contains([id])[0])
+
+    def __enter__(self) -> "Index":
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<bitsieve.Index {os.fspath(self.path)!r}, {self.dim} dimensions, {self.metric}>"
+
+    def _snapshot(self) -> Snapshot:
+        commit = self._handle.latest()
+        table, active = commit.tables.get(self._space), commit.tables[commit.state["active"]]
+        if (
+            table is None or table.live < active.live
+        ):  # after a swap, the old vectors serve while they are complete
+            self._check_active(commit)
+        snapshot = self._handle.snapshot(commit, self._space)
+        self._current = commit.version, snapshot
+        return snapshot
+
+    def _check_active(self, commit: Commit) -> str:
+        if commit.state["active"] != self._space:
+            now = commit.tables[commit.state["active"]].state["model"]
+            raise ModelError(f"{self.path} has moved from model {self.model!r} to {now!r}; open it again")
+        return self._space
+
+    def _check_model(self, model: str | None) -> None:
+        if model is not None and model != self.model:
+            held = "an unnamed model" if self.model is None else f"model {self.model!r}"
+            raise ModelError(f"{self.path} holds vectors of {held}, not of {model!r}")
+
+    def _ids(self, ids: Any) -> pa.Array:
+        column, expected = read_ids(ids), self.id_type
+        if isinstance(ids, os.PathLike) and expected == "str":
+            column = column.cast(pa.large_string())
+        check_id_type(column, expected)
+        return column
+
+    def _rows(self, snapshot: Snapshot, ids: Any) -> np.ndarray:
+        column = self._ids(ids)
+        rows = writes.find(snapshot.table, column)
+        if (rows < 0).any():
+            raise UnknownIdError(f"id {column[int(rows.argmin())].as_py()!r} is not in the index")
+        return rows

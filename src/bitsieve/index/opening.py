@@ -1,0 +1,121 @@
+"""`build`, `create` and `open`."""
+
+import itertools
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from bitsieve import threads as thread_pool
+from bitsieve.codes.registry import resolve
+from bitsieve.errors import InputError
+from bitsieve.index import writes
+from bitsieve.index.handle import Handle
+from bitsieve.index.index import Index
+from bitsieve.index.migration import new_space_key
+from bitsieve.index.validation import MAX_DIM, check_metric, check_model
+from bitsieve.plan import Plan, as_plan, whole_number
+from bitsieve.progress import Progress
+from bitsieve.readers import read
+from bitsieve.store.store import Store, creating
+from bitsieve.store.table import new_space
+
+PathLike = str | os.PathLike[str]
+
+
+def _absolute(path: PathLike) -> Path:
+    return Path(path).expanduser().resolve()
+
+
+def _handle(store: Store, threads: int | None, progress: bool | None) -> Handle:
+    most = thread_pool.available()
+    return Handle(
+        store, most if threads is None else min(whole_number("threads", threads, 1), most), Progress(progress)
+    )
+
+
+def open(
+    path: PathLike, *, model: str | None = None, threads: int | None = None, progress: bool | None = None
+) -> Index:
+    """Open an index. With `model`, refuse one that holds another model's vectors."""
+    return Index(_handle(Store(_absolute(path)), threads, progress), model)
+
+
+def build(
+    path: PathLike,
+    vectors: Any,
+    *,
+    ids: Any = None,
+    metadata: Any = None,
+    metric: str = "cosine",
+    model: str | None = None,
+    plan: Plan | None = None,
+    originals: PathLike | None = None,
+    properties: dict[str, Any] | None = None,
+    threads: int | None = None,
+    progress: bool | None = None,
+    vector_column: str | None = None,
+    id_column: str | None = None,
+) -> Index:
+    """Make an index from an array, a file, or an iterator of batches, in bounded memory.
+
+    `path` must not exist, and appears only when the index is complete. `originals` is a folder for
+    the rescoring rows. `progress` defaults to a bar when stderr is a terminal.
+    """
+    source = read(vectors, ids=ids, metadata=metadata, vector_column=vector_column, id_column=id_column)
+    rows = writes.from_source(source, Progress(progress))
+    first = next(rows, None)
+    if first is None:
+        raise InputError("there are no vectors to build from; `create` makes an empty index")
+    dim, rows = first.vectors.shape[1], itertools.chain([first], rows)
+    return _make(path, dim, rows, metric, model, plan, originals, properties, threads, progress)
+
+
+def create(
+    path: PathLike,
+    dim: int,
+    *,
+    metric: str = "cosine",
+    model: str | None = None,
+    plan: Plan | None = None,
+    originals: PathLike | None = None,
+    properties: dict[str, Any] | None = None,
+    threads: int | None = None,
+    progress: bool | None = None,
+) -> Index:
+    """Make an empty index, with the options of `build`."""
+    return _make(path, dim, [], metric, model, plan, originals, properties, threads, progress)
+
+
+def _make(
+    path: PathLike,
+    dim: int,
+    rows: Iterable[writes.NewRows],
+    metric: str,
+    model: str | None,
+    plan: Plan | None,
+    originals: PathLike | None,
+    properties: dict[str, Any] | None,
+    threads: int | None,
+    progress: bool | None,
+) -> Index:
+    check_model(model)
+    dim, plan, key = whole_number("dim", dim, 1, MAX_DIM), as_plan(plan), new_space_key()
+    resolve(plan, dim, 0)
+    spaces = {key: new_space(model, dim, plan.to_dict(), properties)}
+    state = {
+        "metric": check_metric(metric),
+        "id_type": None,
+        "next_id": 0,
+        "active": key,
+        "migration": None,
+        "spaces": spaces,
+    }
+    with creating(_absolute(path), state, _absolute(originals) if originals else None) as store:
+        handle = _handle(store, threads, progress)
+        with handle.turn():
+            write = writes.Write(store)
+            write.add(key, rows, replace=False)
+            if write.commit():
+                store.commit({key: handle.upkeep(key).thoroughly()})
+    return open(path, threads=threads, progress=progress)

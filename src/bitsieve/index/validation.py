@@ -1,0 +1,69 @@
+"""Checks on what users hand in. Each error names the cause and the row."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from bitsieve.errors import InputError
+from bitsieve.kernels.layout import MAX_SQUARED_LENGTH, METRICS, MIN_SQUARED_LENGTH
+from bitsieve.store.ids import is_text
+
+MAX_DIM = 65_536
+MAX_ROWS = 1_000_000_000  # slots, two a row and padding, are numbered with 32 bits
+MAX_ID_BYTES = 4096
+
+
+def check_metric(metric: Any) -> str:
+    if not isinstance(metric, str) or metric.lower() not in METRICS:
+        raise InputError(f"metric must be one of {', '.join(METRICS)}, not {metric!r}")
+    return metric.lower()
+
+
+def check_model(model: Any) -> None:
+    if model is not None and not (isinstance(model, str) and model):
+        raise InputError(f"model must be a name, not {model!r}")
+
+
+def check_vectors(vectors: np.ndarray, dim: int, metric: str, first_row: int = 0, what: str = "row") -> None:
+    if vectors.shape[1] != dim:
+        raise InputError(f"{what} {first_row} has {vectors.shape[1]} dimensions, but the index has {dim}")
+    with np.errstate(all="ignore"):
+        squares = np.vecdot(vectors, vectors)
+    # A little stricter than the kernel, whose sums round differently.
+    bad = ~(squares <= 0.99 * MAX_SQUARED_LENGTH) | (
+        (squares < 1.01 * MIN_SQUARED_LENGTH) & (metric == "cosine")
+    )
+    if not bad.any():
+        return
+    row = int(bad.argmax())
+    if np.isnan(vectors[row]).any():
+        problem = "contains NaN"
+    elif np.isinf(vectors[row]).any():
+        problem = "contains infinity, or a value too large for float32"
+    elif squares[row] > 1:
+        problem = f"is too long: the limit is {MAX_SQUARED_LENGTH**0.5:.0e}"
+    else:
+        problem = "is a zero vector, which has no direction under the cosine metric"
+    raise InputError(f"{what} {first_row + row} {problem}")
+
+
+def id_type(ids: pa.Array) -> str:
+    return "str" if is_text(ids) else "int"
+
+
+def check_id_type(ids: pa.Array, expected: str | None) -> None:
+    if len(ids) and expected not in (None, id_type(ids)):
+        raise InputError(f"id {ids[0].as_py()!r} is {id_type(ids)}, but the ids of this index are {expected}")
+
+
+def check_new_ids(ids: pa.Array, first_row: int) -> None:
+    if not is_text(ids):
+        return
+    offsets = np.frombuffer(ids.buffers()[1], np.int64, len(ids) + 1, 8 * ids.offset)
+    sizes, text = np.diff(offsets), np.frombuffer(ids.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]
+    if sizes.max() > MAX_ID_BYTES:
+        raise InputError(f"the id of row {first_row + sizes.argmax()} is longer than {MAX_ID_BYTES:,} bytes")
+    if not text.all():
+        row = np.searchsorted(offsets, offsets[0] + text.argmin(), side="right") - 1
+        raise InputError(f"the id of row {first_row + row} contains a NUL character")

@@ -1,0 +1,74 @@
+"""Compile kernels on first use and cache them on disk."""
+
+import contextlib
+import functools
+import hashlib
+import sys
+import threading
+import types
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core.compiler_lock import global_compiler_lock
+
+from bitsieve.simd.target import TARGET
+
+Address = Any  # a pointer or struct inside a kernel, for annotations
+OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+inner: Any = numba.njit(**OPTIONS, no_cpython_wrapper=True)
+inline: Any = numba.njit(**OPTIONS, no_cpython_wrapper=True, forceinline=True)
+
+_announced = threading.Event()
+
+
+def array(dtype: Any, dimensions: int) -> Any:
+    """The signature of a contiguous array. Read-only, because that also accepts writable ones."""
+    return numba.types.Array(dtype, dimensions, "C", readonly=True)
+
+
+@functools.cache
+def _source_digest() -> str:
+    """Numba notices edits only to a kernel's own file, so the cache is keyed on all of them."""
+    package = Path(__file__).parent.parent
+    files = sorted([*package.glob("simd/*.py"), *package.glob("kernels/*.py")])
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
+
+
+def compile_kernel(function: Any, signature: tuple[Any, ...], variant: str = "") -> Any:
+    # One signature a name: two cold processes can then only race to write identical files.
+    named = types.FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
+    named.__qualname__ = f"{function.__name__}_{variant}_{TARGET}_{_source_digest()}"
+    kernel = numba.njit(**OPTIONS, nogil=True)(named)
+    with contextlib.suppress(RuntimeError):  # raised where no cache folder is writable
+        kernel.enable_caching()
+    with global_compiler_lock, numba.core.event.install_listener("numba:compile", _Announcer()):
+        try:
+            kernel.compile(signature)
+        except OSError:  # the cache could not be written, as on a full disk
+            if not kernel.overloads:
+                raise
+    kernel.disable_compile()
+    return kernel
+
+
+def kernel(*signature: Any) -> Callable[[Any], Callable[..., Any]]:
+    """Decorate an entry point, to be compiled for this signature when it is first called."""
+
+    def decorate(function: Any) -> Callable[..., Any]:
+        compiled = functools.cache(lambda: compile_kernel(function, signature))
+        return functools.wraps(function)(lambda *arguments: compiled()(*arguments))
+
+    return decorate
+
+
+class _Announcer(numba.core.event.Listener):
+    def on_start(self, event: Any) -> None:
+        if not _announced.is_set():
+            _announced.set()
+            print(f"bitsieve: compiling kernels for {TARGET}; later runs reuse them", file=sys.stderr)
+
+    def on_end(self, event: Any) -> None:
+        pass

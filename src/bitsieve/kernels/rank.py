@@ -1,0 +1,208 @@
+"""Turn candidates into results: rescore them from the stored rows, or refine their estimates."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba import int64, uint8
+
+from bitsieve.kernels.blocks import block_factors, block_sums
+from bitsieve.kernels.jit import Address, array, inline, inner, kernel
+from bitsieve.kernels.keys import LOWEST_KEY, make_key, number_of, replace_least, score_of, select, sort
+from bitsieve.kernels.layout import (
+    COSINE,
+    DAMAGED_ROW,
+    INT8,
+    L2,
+    NIBBLES,
+    NO_ROW,
+    SETTLED,
+    UNSETTLED,
+    Job,
+)
+from bitsieve.kernels.scan import is_allowed, row_in
+from bitsieve.kernels.tables import make_table, round_table
+from bitsieve.simd.memory import I8S, I32S, I64S, U8, U16, cast, nanoseconds, prefetch, present, start_reading
+from bitsieve.simd.native import from_halves
+from bitsieve.simd.vector import convert, load, multiply_add, store, total, view, zeros
+
+_DISK_NANOSECONDS = 30_000  # a row that takes this long was not in the page cache
+_READS_AT_ONCE = 64
+_PREFETCH_BYTES = 6144
+_FAR_FROM_SURE = 0.75  # a shortlist that ends this far short of the confidence was too short
+_LEAST_ERRORS = 12  # rows rescored before their errors say anything about the next ones
+
+
+@inline
+def run_of(job: Address, row: int) -> Address:
+    run = job.runs
+    while row >= run.end:
+        run = run + 1
+    return run
+
+
+@inline
+def _record(run: Address, row: int) -> Address:
+    return run.records + (row - run.first) * run.record_bytes
+
+
+@inline
+def _part_of(job: Address, slot: int) -> Address:
+    last = job.parts + (job.part_count - 1)
+    return last if slot >= last.first_slot else job.parts
+
+
+@inner
+def _exact_score(job: Address, query: Address, row: int, upcoming: int) -> float:
+    """The row's score, or NaN if it fails its checksum. Prefetches the row `upcoming` meanwhile."""
+    run, metric = run_of(job, row), job.frame.metric
+    record, ahead = _record(run, row), _record(run_of(job, upcoming), upcoming)
+    trailer = cast(record + (run.record_bytes - 8), I32S)
+    scale, subtract = view(trailer[0], np.float32), np.float32(-1 if metric == L2 else 0)
+    products, squares, checksum = zeros(np.float32, 16), zeros(np.float32, 16), zeros(np.int32, 16)
+    for i in range(0, job.frame.dim, 16):
+        prefetch(ahead + i * run.item_bytes)
+        if run.item_bytes == 4:
+            bits = load(cast(record, I32S) + i, 16)
+            values = view(bits, np.float32)
+        elif run.item_bytes == 2:
+            halves = load(cast(record, U16) + i, 16)
+            bits, values = convert(halves, np.int32), from_halves(halves)
+        else:
+            bits = convert(load(cast(record, I8S) + i, 16), np.int32)
+            values = convert(bits, np.float32)
+        values, wanted = values * scale, load(query + i, 16)
+        gaps = multiply_add(wanted, subtract, values)
+        products, squares = multiply_add(values, wanted, products), multiply_add(gaps, gaps, squares)
+        checksum = checksum + bits
+    prefetch(ahead + (run.record_bytes - 8))
+    prefetch(ahead + (run.record_bytes - 1))
+    if np.int32(total(checksum) + trailer[0] + 1) != trailer[1]:
+        return np.float32(np.nan)  # type: ignore[return-value]
+    if metric == L2:
+        return -total(squares)
+    return total(products) / math.sqrt(total(squares)) if metric == COSINE else total(products)
+
+
+@inner
+def shortlist(scan: Any, job: Address, work: Address, query: int) -> int:
+    """Order a query's candidates, drop second copies and turn slots into rows. Return how many stay."""
+    keys, count, code = work.keys + query * work.room, work.counts[query], job.code
+    if count > job.keep:
+        select(keys, count, job.keep)
+        count = job.keep
+    if not job.rescore and (code.scan == NIBBLES or code.scan == INT8):
+        # These estimates are the final scores, so add back what rounding the query lost.
+        table = work.tables + query * work.table_size
+        make_table(code, work.vectors + query * work.vector_size, work.exact, table)
+        unit, zero = round_table(code, work.exact, table)
+        for i in range(count):
+            part = _part_of(job, number_of(keys[i]))
+            slot = number_of(keys[i]) - part.first_slot
+            block = part.blocks + (slot >> 4) * code.block_bytes
+            sums = block_sums(scan, code, block, block, table, zeros(np.int64, 1))
+            store(work.spare, multiply_add(sums, unit, zero) * block_factors(code, block)[0])
+            keys[i] = make_key(score_of(keys[i]) + work.spare[slot & 15], number_of(keys[i]))
+    sort(keys, count, work.spare_keys)
+    for i in range(count):
+        part = _part_of(job, number_of(keys[i]))
+        row = row_in(part, number_of(keys[i]) - part.first_slot)
+        keys[i] = make_key(score_of(keys[i]) * work.gains[query] + work.shifts[query], row)
+    for i in range(work.seen_size):
+        work.seen[i] = NO_ROW
+    kept = 0
+    for i in range(count):
+        row = number_of(keys[i])
+        place = row * 0x9E3779B1 >> 12 & (work.seen_size - 1)
+        while work.seen[place] != NO_ROW and work.seen[place] != row:
+            place = (place + 1) & (work.seen_size - 1)
+        keys[kept] = keys[i]
+        kept += work.seen[place] == NO_ROW
+        work.seen[place] = row
+    return min(kept, job.shortlist)
+
+
+@inline
+def _candidate(job: Address, keys: Address, i: int) -> int:
+    if present(job.code):
+        return number_of(keys[i])
+    return np.int64(job.listed[i]) if present(job.listed) else i  # type: ignore[return-value]
+
+
+@inner
+def rescore(job: Address, work: Address, query: int, count: int, best: Address) -> int:
+    """Leave the keys of the best k rows in `best`, and return the query's state.
+
+    Each rescored row shows how wrong this query's estimates are. Rescoring stops at the first row
+    that would need an error of `job.confidence` standard deviations to enter the results.
+    """
+    keys, vector = work.keys + query * work.room, work.originals + query * work.vector_size
+    distance = _PREFETCH_BYTES // job.runs.record_bytes + 1
+    for i in range(job.k):
+        best[i] = LOWEST_KEY
+    errors, squared_errors, margin, requested, clock = 0.0, 0.0, np.inf, 0, nanoseconds()
+    for i in range(min(distance, count)):
+        run = run_of(job, _candidate(job, keys, i))
+        for at in range(0, run.record_bytes, 64):
+            prefetch(_record(run, _candidate(job, keys, i)) + at)
+    for i in range(count):
+        row, estimate = _candidate(job, keys, i), 0.0
+        if present(job.code):
+            estimate = score_of(keys[i])
+            if i >= max(job.k, _LEAST_ERRORS):
+                bias = errors / i
+                deviation = math.sqrt(max(squared_errors / i - bias * bias, 1e-60))
+                margin = (score_of(best[0]) - estimate - bias) / deviation
+                work.margins[query * work.trace_size + min(i, work.trace_size)] = margin
+                if margin > job.confidence:
+                    return SETTLED
+        elif not is_allowed(job, row):
+            continue
+        score = _exact_score(job, vector, row, _candidate(job, keys, min(i + distance, count - 1)))
+        if score != score:
+            best[0] = row
+            return DAMAGED_ROW
+        errors += score - estimate
+        squared_errors += (score - estimate) * (score - estimate)
+        key = make_key(score, row)
+        if key > best[0]:
+            replace_least(best, job.k, key)
+        if i >= requested and i & 3 == 0:
+            before, clock = clock, nanoseconds()
+            if clock - before > _DISK_NANOSECONDS:  # so read the next rows together, not one by one
+                requested = min(i + 1 + _READS_AT_ONCE, count)
+                for j in range(i + 1, requested):
+                    run = run_of(job, _candidate(job, keys, j))
+                    start_reading(_record(run, _candidate(job, keys, j)), run.record_bytes)
+    return (
+        UNSETTLED if count == job.shortlist and margin + _FAR_FROM_SURE < job.confidence < np.inf else SETTLED
+    )
+
+
+@inline
+def id_of(job: Address, row: int) -> int:
+    run = run_of(job, row)
+    return run.ids[row - run.first] if present(run.ids) else run.first_id + (row - run.first)
+
+
+@kernel(int64, array(int64, 1), array(uint8, 1))
+def copy_text_ids(address: int, rows: np.ndarray, out: np.ndarray) -> int:
+    """Write the rows' ids, each followed by a zero byte, as far as they fit. Return the size needed."""
+    job, size = cast(address, Job), 0
+    for i in range(rows.size):
+        row = cast(rows, I64S)[i]
+        prefetch(run_of(job, row).ids + (row - run_of(job, row).first))
+    for i in range(rows.size):
+        row = cast(rows, I64S)[i]
+        prefetch(run_of(job, row).text + id_of(job, row))
+    for i in range(rows.size):
+        row = cast(rows, I64S)[i]
+        run = run_of(job, row)
+        start, end = max(run.ids[row - run.first], 0), min(run.ids[row - run.first + 1], run.text_bytes)
+        length = max(end - start, 0)
+        if size + length < len(out):
+            for j in range(length):
+                cast(out, U8)[size + j] = run.text[start + j]
+            cast(out, U8)[size + length] = 0
+        size += length + 1
+    return size

@@ -1,0 +1,158 @@
+"""Scan lists of codes and keep each query's best candidates."""
+
+from typing import Any
+
+import numpy as np
+
+from bitsieve.kernels.blocks import block_factors, block_sums
+from bitsieve.kernels.jit import Address, inline, inner
+from bitsieve.kernels.keys import make_key, number_of, score_of, select
+from bitsieve.kernels.layout import LINE_BYTES
+from bitsieve.simd.memory import prefetch, present
+from bitsieve.simd.vector import (
+    Vector,
+    above,
+    load,
+    load_each,
+    lowest_bit,
+    multiply_add,
+    spread,
+    store,
+    total,
+)
+
+_PREFETCH_BYTES = 4096
+_TILE_BYTES = 192 * 1024  # stays in L2 while every query of a batch passes over it
+
+
+@inline
+def is_allowed(job: Address, row: int) -> bool:
+    """Also rejects padding, and rows that were added after this snapshot."""
+    return row < job.rows and (not present(job.allowed) or job.allowed[row >> 3] >> (row & 7) & 1 != 0)
+
+
+@inline
+def row_in(part: Address, slot: int) -> int:
+    return np.int64(part.rows[slot]) if present(part.rows) else slot  # type: ignore[return-value]
+
+
+@inner
+def _collect(job: Address, work: Address, part: Address, block: int, queries: Address, group: int) -> None:
+    """Add the rows of a block, whose scores are in `work.spare`, that beat each query's floor."""
+    for member in range(group):
+        query, scores = queries[member], work.spare + 16 * member
+        mask = above(load(scores, 16), work.floors[query])
+        keys, count = work.keys + query * work.room, work.counts[query]
+        while mask:
+            lane = lowest_bit(mask)
+            mask &= mask - 1
+            keys[count] = make_key(scores[lane], part.first_slot + 16 * block + lane)
+            count += is_allowed(job, row_in(part, 16 * block + lane))
+        if count >= 2 * job.keep:
+            # One step below the least kept score, so that ties are settled by their keys.
+            work.floors[query] = score_of(select(keys, count, job.keep) - (2 << 32))
+            count = job.keep
+        work.counts[query] = count
+
+
+@inner
+def _scan(
+    scan: Any,
+    job: Address,
+    work: Address,
+    part: Address,
+    first: int,
+    end: int,
+    following: int,
+    at: int,
+    group: Vector,
+) -> None:
+    """Scan blocks for the visitors from `at`, one for each lane of `group`. Block `following` is next."""
+    code, size, queries = job.code, total(group * 0 + 1), work.visitors + at
+    places = group * work.table_size
+    units, zeros = spread(load_each(work.units, group, 1)), spread(load_each(work.zeros, group, 1))
+    biases, floors = spread(load_each(work.biases, group, 1)), spread(load_each(work.floors, group, 1))
+    distance, code_bytes = _PREFETCH_BYTES // code.block_bytes + 1, code.planes * code.lines * LINE_BYTES
+    for block in range(first, end):
+        soon = block + distance
+        if soon >= end:
+            soon += following - end
+        codes, ahead = part.blocks + block * code.block_bytes, part.blocks + soon * code.block_bytes
+        prefetch(ahead + code_bytes)
+        if present(job.router):
+            prefetch(part.rows + 16 * soon)
+        products = multiply_add(block_sums(scan, code, codes, ahead, work.tables, places), units, zeros)
+        scales, offsets = block_factors(code, codes)
+        scores = multiply_add(products, scales, biases + offsets)
+        if above(scores, floors):
+            store(work.spare, scores)
+            _collect(job, work, part, block, queries, size)
+            floors = spread(load_each(work.floors, group, 1))
+
+
+@inline
+def _visit(job: Address, work: Address, at: int, query: int, probe: int) -> None:
+    work.visitors[at] = query
+    work.biases[query] = score_of(probe) if job.residual else 0
+
+
+@inner
+def scan_for_one(scan: Any, job: Address, work: Address) -> None:
+    """Scan the wanted probes of a lone query, best first."""
+    start, stop = work.scanned[0], work.wanted[0]
+    for part_number in range(job.part_count):
+        part = job.parts + part_number
+        for i in range(start, stop):
+            prefetch(part.firsts + number_of(work.probes[i]))
+            prefetch(part.ends + number_of(work.probes[i]))
+        for i in range(start, stop):
+            number, following = number_of(work.probes[i]), number_of(work.probes[min(i + 1, stop - 1)])
+            first, blocks = part.firsts[number], part.ends[number] - part.firsts[number]
+            end = first + blocks * (work.share + 1) // work.shares
+            first += blocks * work.share // work.shares
+            _visit(job, work, 0, 0, work.probes[i])
+            _scan(scan, job, work, part, first, end, part.firsts[following], 0, load(work.visitors, 1))
+
+
+@inner
+def scan_for_many(scan: Any, job: Address, work: Address, queries: int, lanes: Vector) -> None:
+    """Scan list by list, so that codes are read once and unpacked once for each group of queries."""
+    lists, size = job.router.lists + 1 if present(job.router) else 1, total(lanes * 0 + 1)
+    ends, visits = work.list_ends, work.visits
+    for number in range(lists + 1):
+        ends[number] = 0
+    for query in range(queries):
+        for i in range(work.scanned[query], work.wanted[query]):
+            ends[number_of(work.probes[query * work.probe_room + i]) + 1] += 1
+    for number in range(lists):
+        ends[number + 1] += ends[number]
+    for query in range(queries):
+        for i in range(work.scanned[query], work.wanted[query]):
+            probe = work.probes[query * work.probe_room + i]
+            visits[ends[number_of(probe)]] = make_key(score_of(probe), query)
+            ends[number_of(probe)] += 1
+
+    tile = _TILE_BYTES // job.code.block_bytes + 1
+    for part_number in range(job.part_count):
+        part, start = job.parts + part_number, 0
+        for number in range(lists):
+            count = ends[number] - start
+            if count == 0:
+                continue
+            upcoming = number + 1
+            while upcoming < lists - 1 and ends[upcoming] == ends[number]:
+                upcoming += 1
+            for i in range(count):
+                _visit(job, work, i, number_of(visits[start + i]), visits[start + i])
+            for i in range(size):  # the spare query fills the last group, and nothing beats its floor
+                work.visitors[count + i] = work.capacity
+            for first in range(part.firsts[number], part.ends[number], tile):
+                end = min(first + tile, part.ends[number])
+                following = end if end < part.ends[number] else part.firsts[min(upcoming, lists - 1)]
+                for at in range(0, count, size):
+                    if count - at > 1:
+                        group = load_each(work.visitors + at, lanes, 1)
+                        _scan(scan, job, work, part, first, end, following, at, group)
+                    else:
+                        _scan(scan, job, work, part, first, end, following, at, load(work.visitors + at, 1))
+            start += count

@@ -1,0 +1,187 @@
+"""A whole search in one compiled call: transform, route, scan, rescore."""
+
+import functools
+import math
+from collections.abc import Callable
+
+import numpy as np
+from numba import float32, int64
+
+from bitsieve.kernels.blocks import scan_type
+from bitsieve.kernels.jit import Address, array, compile_kernel, inner
+from bitsieve.kernels.keys import LOWEST_KEY, make_key, number_of, score_of, select, sort
+from bitsieve.kernels.layout import (
+    BAD_QUERY,
+    BYTES,
+    COSINE,
+    DAMAGED_ROW,
+    L2,
+    MAX_SQUARED_LENGTH,
+    MIN_SQUARED_LENGTH,
+    NIBBLES,
+    RANK,
+    SCANS,
+    SETTLED,
+    SHORTLIST,
+    TOO_FEW,
+    Job,
+    Work,
+)
+from bitsieve.kernels.rank import id_of, rescore, shortlist
+from bitsieve.kernels.route import VISITED, best_lists, estimate_lists
+from bitsieve.kernels.scan import scan_for_many, scan_for_one
+from bitsieve.kernels.tables import make_table
+from bitsieve.kernels.transform import dot, query_length, scale_into, transform
+from bitsieve.simd.memory import F32S, I64S, cast, present
+from bitsieve.simd.target import DOT_GROUP, LOOKUP_GROUP
+from bitsieve.simd.vector import load
+
+_FAR_FROM_DONE = math.log(2)  # the query would scan twice the lists that were routed
+_LANES = np.arange(8)
+
+
+@inner
+def _route(job: Address, work: Address, query: int, count: int) -> None:
+    """Append the next best `count` lists to the query's probes."""
+    router, vector = job.router, work.vectors + query * work.vector_size
+    probes, routed = work.probes + query * work.probe_room, work.routed[query]
+    if job.shared_table:
+        table, unit, zero = work.tables + query * work.table_size, work.units[query], work.zeros[query]
+    else:
+        table = work.router_table
+        unit, zero = make_table(router.code, vector, work.exact, table)
+    estimate_lists(router, table, unit, zero, work.estimates)
+    for i in range(1, routed):
+        work.estimates[number_of(probes[i])] = VISITED
+    work.routed[query] += best_lists(router, work, vector, count + (count >> 1) + 24, count, probes + routed)
+
+
+@inner
+def _prepare(job: Address, work: Address, query: int, source: Address) -> bool:
+    """Set a query up for its first round of probes. Return whether it is a usable vector."""
+    frame, square = job.frame, dot(source, source, job.frame.dim)
+    if not square <= MAX_SQUARED_LENGTH or (frame.metric == COSINE and square < MIN_SQUARED_LENGTH):
+        return False
+    length = math.sqrt(square)
+    normalise = np.float32(1) / length if frame.metric == COSINE else np.float32(1)
+    scale_into(work.originals + query * work.vector_size, frame.dim, source, frame.dim, normalise)
+    work.scanned[query], work.wanted[query], work.routed[query] = 0, 0, 0
+    if not present(job.code):
+        return True
+
+    vector, used_length = work.vectors + query * work.vector_size, query_length(frame, length)
+    along_mean = transform(frame, source, used_length, vector, work.exact)
+    square = dot(vector, vector, frame.width)
+    gain = np.float32(2) if frame.metric == L2 else length * normalise / used_length
+    work.gains[query], work.shifts[query] = gain, -square if frame.metric == L2 else along_mean * gain
+    work.lengths[query] = math.sqrt(square)
+    table = work.tables + query * work.table_size
+    work.units[query], work.zeros[query] = make_table(job.code, vector, work.exact, table)
+    work.counts[query], work.floors[query], work.marks[query] = 0, -np.inf, LOWEST_KEY
+    # Every query scans the last list: the strays, or everything when there are no partitions.
+    last = job.router.lists if present(job.router) else 0
+    work.probes[query * work.probe_room], work.routed[query] = make_key(np.float32(0), last), 1
+    if present(job.router):
+        _route(job, work, query, job.probes)
+    work.wanted[query] = min(job.first_probes + 1, work.routed[query])
+    return True
+
+
+@inner
+def _plan_next_round(job: Address, work: Address, query: int) -> None:
+    """Decide from the query's own candidates, and nothing else, which lists it scans next."""
+    done, finished = work.wanted[query], work.wanted[query] == work.scanned[query]
+    first_round = work.scanned[query] == 0
+    work.scanned[query] = done
+    if finished or not present(job.router):
+        return
+    keys, count = work.keys + query * work.room, work.counts[query]
+    if job.newcomers >= 0:
+        # Under a filter nothing is known in advance: go on while doubling the probes still pays.
+        ahead_of_mark = 0
+        for i in range(count):
+            ahead_of_mark += keys[i] >= work.marks[query]
+        if count >= job.watched:
+            settled = work.marks[query] != LOWEST_KEY and ahead_of_mark - job.watched <= job.newcomers
+            work.marks[query] = select(keys, count, job.watched)
+            if settled and count >= job.keep:
+                return
+        wanted = min(2 * done, job.router.lists + 1)
+        if wanted > work.routed[query]:
+            _route(job, work, query, wanted - work.routed[query])
+        work.wanted[query] = min(wanted, work.routed[query])
+    elif first_round:
+        # A list is worth less the later it comes and the further it lies below the k-th candidate.
+        probes, kth = work.probes + query * work.probe_room, min(job.watched, count)
+        bar = score_of(select(keys, count, kth)) if kth else score_of(probes[1])
+        weight = job.gap_weight / max(work.lengths[query], np.float32(1e-20))
+        cost = np.float32(np.inf)
+        for i in range(done, work.routed[query]):
+            cost = math.log(np.float32(i)) + weight * (bar - score_of(probes[i]))
+            work.costs[query * work.trace_size + min(i, work.trace_size)] = cost
+            if cost <= job.reach:
+                work.wanted[query] = i + 1
+            elif work.trace_size == 0:
+                break
+        if cost + _FAR_FROM_DONE < job.reach < np.inf and work.routed[query] <= job.router.lists:
+            work.counts[query], work.wanted[query] = 0, done  # reported as TOO_FEW, so searched again
+
+
+@inner
+def _report(job: Address, work: Address, query: int, ids: Address, scores: Address) -> int:
+    count, state, best = work.counts[query] if present(job.code) else job.listed_count, SETTLED, ids
+    if count < job.k:
+        return TOO_FEW
+    if job.rescore:
+        state = rescore(job, work, query, count, best)
+        if state == DAMAGED_ROW:
+            return state
+        sort(best, job.k, work.spare_keys)
+    else:
+        best = work.keys + query * work.room
+    for i in range(job.k):
+        row, scores[i] = number_of(best[i]), score_of(best[i])
+        ids[i] = id_of(job, row) if job.integer_ids else row
+    return state
+
+
+@functools.cache
+def search_kernel(scan: int) -> Callable[..., int]:
+    """The kernel for one kind of scan. It returns the worst state of any query."""
+    group = {NIBBLES: LOOKUP_GROUP, BYTES: 1}.get(scan, DOT_GROUP)
+
+    def search(
+        job_address: int,
+        work_address: int,
+        stages: int,
+        queries: np.ndarray,
+        ids: np.ndarray,
+        scores: np.ndarray,
+    ) -> int:
+        job, work = cast(job_address, Job), cast(work_address, Work)
+        count, worst = queries.size // job.frame.dim, SETTLED
+        if stages & SHORTLIST:
+            for query in range(count):
+                if not _prepare(job, work, query, cast(queries, F32S) + query * job.frame.dim):
+                    return BAD_QUERY
+            busy = present(job.code)
+            while busy:
+                if count == 1:
+                    scan_for_one(scan_type(scan), job, work)
+                else:
+                    scan_for_many(scan_type(scan), job, work, count, load(cast(_LANES, I64S), group))
+                busy = False
+                for query in range(count):
+                    _plan_next_round(job, work, query)
+                    busy |= work.wanted[query] > work.scanned[query]
+        if stages & RANK:
+            for query in range(count):
+                if present(job.code):
+                    work.counts[query] = shortlist(scan_type(scan), job, work, query)
+                at = query * job.k
+                work.states[query] = _report(job, work, query, cast(ids, I64S) + at, cast(scores, F32S) + at)
+                worst = max(worst, work.states[query])
+        return worst
+
+    signature = (int64, int64, int64, array(float32, 1), array(int64, 1), array(float32, 1))
+    return compile_kernel(search, signature, SCANS[scan])

@@ -1,0 +1,78 @@
+"""Allocate the scratch memory that the kernels work in."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bitsieve.kernels.layout import Work
+
+
+def aligned_zeros(shape: int | tuple[int, ...], dtype: type) -> np.ndarray:
+    """Starts on a cache line, so that no 64-byte load straddles two."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    raw = np.zeros(size + 64, np.uint8)
+    start = -raw.ctypes.data % 64
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
+class Sizes(NamedTuple):
+    """What a job needs for each query. Jobs with equal sizes can use the same workspace."""
+
+    dim: int
+    width: int
+    table_bytes: int = 0
+    lists: int = 0
+    probes: int = 1
+    keep: int = 0
+    trace: int = 0
+
+    @property
+    def vector_size(self) -> int:
+        return (max(self.dim, self.width) + 127) // 64 * 64
+
+    @property
+    def bytes_a_query(self) -> int:
+        return 8 * self.vector_size + self.table_bytes + 16 * (self.keep + self.probes) + 8 * self.trace + 256
+
+
+def make_workspace(sizes: Sizes, capacity: int) -> Work:
+    room, lists, vector_size = 2 * sizes.keep + 16, sizes.lists + 32, sizes.vector_size
+    seen_size = 1 << (2 * sizes.keep).bit_length()
+    each = capacity + 1
+    per_query = {
+        name: np.zeros(each, np.int64)
+        for name in ("counts", "marks", "routed", "scanned", "wanted", "states")
+    }
+    per_query |= {
+        name: np.zeros(each, np.float32)
+        for name in ("units", "zeros", "gains", "shifts", "lengths", "biases")
+    }
+    return Work(
+        capacity=capacity,
+        shares=1,
+        vector_size=vector_size,
+        originals=aligned_zeros((capacity, vector_size), np.float32),
+        # A codebook may read a whole width past the last query's start.
+        vectors=aligned_zeros((each, vector_size), np.float32),
+        table_size=sizes.table_bytes,
+        tables=aligned_zeros((each, sizes.table_bytes), np.uint8),
+        room=room,
+        keys=np.empty((each, room), np.int64),
+        floors=np.full(each, np.inf, np.float32),
+        probe_room=sizes.probes,
+        probes=np.empty((capacity, sizes.probes), np.int64),
+        trace_size=sizes.trace,
+        margins=np.zeros((each, max(sizes.trace, 1)), np.float32),
+        costs=np.zeros((each, max(sizes.trace, 1)), np.float32),
+        exact=aligned_zeros(max(4 * vector_size, sizes.table_bytes) + 64, np.float32),
+        router_table=aligned_zeros(4 * vector_size, np.uint8),
+        estimates=aligned_zeros(lists, np.float32),
+        spare_keys=aligned_zeros(max(lists, 144), np.int64),
+        spare=aligned_zeros(128, np.float32),
+        seen_size=seen_size,
+        seen=np.empty(seen_size, np.uint32),
+        list_ends=np.empty(lists, np.int64),
+        visits=np.empty(capacity * sizes.probes, np.int64),
+        visitors=np.zeros(capacity + 16, np.int64),
+        **per_query,
+    )

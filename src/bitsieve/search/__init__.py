@@ -1,0 +1,1 @@
+"""Searching one commit: filter, route, scan, rescore."""

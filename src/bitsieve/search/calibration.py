@@ -1,0 +1,179 @@
+"""Measure what settings reach what recall on this data.
+
+Queries run once with far more effort than any search would use. The kernel records, for each list and
+each candidate, the quantity that it would compare with a limit in order to stop there. The limit that
+keeps a given share of the true neighbours is then a quantile of those records.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from bitsieve.codes.encoding import lengths, ratio
+from bitsieve.codes.int8 import peaks
+from bitsieve.kernels.workspace import make_workspace
+from bitsieve.progress import Progress
+from bitsieve.search.effort import MISSES, Calibration, Effort, first_probes
+from bitsieve.search.exact import exact_top
+from bitsieve.search.prepared import Prepared
+from bitsieve.search.snapshot import Snapshot
+from bitsieve.store.table import LiveVectors, clear_bits
+from bitsieve.threads import row_spans, spans, stream
+
+_QUERIES = 400
+_LEVELS = {2: 1.0, 10: 1.0, 100: 0.3}  # k, and the share of the queries that it needs
+_STAND_IN_MARGIN, _OWN_MARGIN = 0.6, 0.8  # the share of the allowed misses that calibration spends
+_DEEPEST = 640  # times k
+_EVENTS = 4  # a quantile needs this many neighbours beyond it; further out it is extrapolated
+
+
+def stand_in_queries(snapshot: Snapshot) -> tuple[np.ndarray, np.ndarray]:
+    """Queries made of rows, and those rows, which must be left out of the search.
+
+    Real queries lie further from the rows than rows do from each other, so half are blends of two.
+    """
+    live = LiveVectors(snapshot.table)
+    count = min(_QUERIES, len(live) // 6)
+    positions = np.random.default_rng(1).choice(len(live), count + count // 2, replace=False)
+    vectors = live[positions]
+    queries, blended = vectors[:count], slice(1, 2 * (count // 2), 2)
+    if snapshot.metric == "l2":
+        queries[blended] = (queries[blended] + vectors[count:]) / 2
+    else:
+        units = vectors * ratio(1, lengths(vectors))[:, None]
+        queries[blended] = units[:count][blended] + units[count:]
+        queries[lengths(queries) < 1e-12, 0] = 1
+    return queries, live.rows(positions)
+
+
+def calibrate(snapshot: Snapshot, own_queries: np.ndarray | None, progress: Progress) -> Calibration:
+    table = snapshot.table
+    queries, held_out = (
+        stand_in_queries(snapshot) if own_queries is None else (own_queries, np.empty(0, np.int64))
+    )
+    allowed = np.packbits(table.live_mask(), bitorder="little")
+    clear_bits(allowed, held_out)
+    rows = np.flatnonzero(np.unpackbits(allowed, count=table.rows, bitorder="little"))
+    parts = progress.track(
+        "Calibrating", row_spans(len(rows), table.dim, chunks=4), len(rows), lambda s: s.stop - s.start
+    )
+    with threadpool_limits(snapshot.threads):
+        chunks = ((rows[span], table.vectors(rows[span])) for span in parts)
+        truth, scores = exact_top(queries, chunks, max(_LEVELS), snapshot.metric)
+    fields = snapshot.code_fields | {"allowed": allowed}
+    levels = []
+    for k in sorted({min(k, truth.shape[1]) for k in _LEVELS}):
+        used = max(min(len(queries), 64), int(len(queries) * _LEVELS.get(k, 1)))
+        levels.append(_level(snapshot, fields, queries[:used], truth[:used, :k], len(rows)))
+    return {
+        "margin": _STAND_IN_MARGIN if own_queries is None else _OWN_MARGIN,
+        "stored_loss": _stored_loss(snapshot, queries, truth, scores),
+        "levels": levels,
+    }
+
+
+def _stored_loss(snapshot: Snapshot, queries: np.ndarray, truth: np.ndarray, scores: np.ndarray) -> float:
+    """The recall@10 that int8 rows have already lost, estimated by rounding as much again."""
+    if snapshot.table.format.name != "int8":
+        return 0.0
+    best = snapshot.table.vectors(truth[:, 0])
+    noise = peaks(best) / 127 / math.sqrt(12)
+    noise *= {"cosine": ratio(1, lengths(best)), "dot": lengths(queries), "l2": 2 * lengths(queries - best)}[
+        snapshot.metric
+    ]
+    noisy = scores + noise[:, None] * np.random.default_rng(2).standard_normal(scores.shape)
+    lost = np.take_along_axis(scores, np.argsort(-noisy, axis=1)[:, :10], 1) < scores[:, :10][:, -1:]
+    return round(float(lost.mean()), 4)
+
+
+def _numbers(keys: np.ndarray) -> np.ndarray:
+    return 0xFFFFFFFF - (keys & 0xFFFFFFFF)
+
+
+def _places(wanted: np.ndarray, ranked: np.ndarray) -> np.ndarray:
+    """Where each of `wanted` stands in `ranked`, or len(ranked)."""
+    order = np.argsort(ranked)
+    found = order[np.searchsorted(ranked, wanted, sorter=order).clip(max=len(ranked) - 1)]
+    return np.where(ranked[found] == wanted, found, len(ranked))
+
+
+def _trace(
+    search: Prepared, queries: np.ndarray, truth: np.ndarray, homes: np.ndarray
+) -> list[tuple[np.ndarray, ...]]:
+    """For each query: running margins, list costs, and each neighbour's place among candidates and lists."""
+    work, traces = make_workspace(search.sizes, len(queries)), []
+    work.margins[:], work.costs[:] = -np.inf, -np.inf
+    search.run(work, queries, np.empty(truth.shape, np.int64), np.empty(truth.shape, np.float32))
+    for i in range(len(queries)):
+        count, routed = max(work.counts[i], 1), work.routed[i]
+        margins = np.append(np.maximum.accumulate(work.margins[i, :count]), np.inf)
+        probed = _places(homes[i], _numbers(work.probes[i, :routed])).min(axis=1)
+        ranked = _places(truth[i], _numbers(work.keys[i, :count]))
+        traces.append((margins, np.append(work.costs[i, :routed], np.inf), ranked, probed))
+    return traces
+
+
+def _limits(needed: np.ndarray, floor: float, growth: float) -> np.ndarray:
+    """For each of MISSES, the limit that so many neighbours exceed. Past the data, `growth` a log more."""
+    known = np.sort(needed[needed < np.inf]).clip(min=floor)
+    if len(known) == 0:
+        return np.full(len(MISSES), floor)
+    beyond = np.maximum(MISSES * len(needed), min(len(needed) - len(known) + _EVENTS, len(needed)))
+    limits = known[(len(needed) - 1 - beyond.astype(int)).clip(0, len(known) - 1)]
+    return limits + growth * np.log(beyond / (MISSES * len(needed)))
+
+
+def _level(
+    snapshot: Snapshot, fields: dict[str, Any], queries: np.ndarray, truth: np.ndarray, rows: int
+) -> dict[str, Any]:
+    codec, k, lists = snapshot.codec, truth.shape[1], snapshot.codec.lists - 1
+    fitted = truth.ravel() < snapshot.table.state["fit"]["upto"]
+    vectors = snapshot.table.vectors(truth.ravel())
+    homes = codec.assign(vectors, fitted=True)
+    homes[~fitted] = codec.assign(vectors[~fitted], fitted=False)
+    homes = homes.reshape(*truth.shape, 2)
+    depth, probes = min(rows, max(150, 8 * k)), min(lists, max(96, lists // 8))
+    while True:
+        effort = Effort(depth, probes=probes, first_probes=first_probes(lists))
+        search = Prepared(fields, codec, k, effort, trace=max(depth, probes + 1))
+        parts = spans(len(queries), max(1, min(64, (16 << 20) // search.sizes.bytes_a_query)))
+        runs = stream(
+            lambda span: _trace(search, queries[span], truth[span], homes[span]), parts, snapshot.threads
+        )
+        traces = [trace for run in runs for trace in run]
+        costs = np.concatenate([costs[probed] for _, costs, _, probed in traces])
+        margins = np.concatenate([margins[ranked] for margins, _, ranked, _ in traces])[costs < np.inf]
+        unrouted, unranked = np.mean(costs == np.inf), np.mean(margins == np.inf) if len(margins) else 0.0
+        if unrouted > 0.015 and probes < lists:
+            probes = min(lists, 4 * probes)
+        elif unranked > 0.004 and depth < min(rows, _DEEPEST * k):
+            depth = min(rows, _DEEPEST * k, 6 * depth)
+        else:
+            break
+
+    places = np.concatenate([ranked + 1.0 for _, _, ranked, _ in traces])[costs < np.inf]
+    depths = _limits(np.log(np.where(margins < np.inf, places, np.inf)), math.log(k), 0.4)
+    confidence = _limits(margins, 0, 0.3)
+    stops = np.quantile(
+        [np.searchsorted(trace[0], confidence, side="right") for trace in traces], 0.8, axis=0
+    )
+    level = {
+        "confidence": confidence,
+        "shortlist": np.maximum(np.log(stops + 1), np.append(depths[2:], depths[-2:] + 0.4)),
+    }
+    if lists:
+        least = min(trace[1][first_probes(lists) + 1] for trace in traces)
+        level["reach"] = reach = _limits(costs, min(least, 1e6), 0.9)
+        scanned = np.mean([np.searchsorted(trace[1], reach, side="right") for trace in traces], axis=0)
+        beyond = (reach - np.max(costs[costs < np.inf], initial=reach[0])).clip(min=0)
+        level["probes"] = np.log(scanned) + beyond
+    plain = float(np.mean(np.concatenate([ranked < k for _, _, ranked, _ in traces])))
+    summary = {
+        "k": k,
+        "deepest": depth,
+        "reachable": round(1 - float(unranked), 4),
+        "by_codes": round(plain, 4),
+    }
+    return summary | {name: np.round(values, 3).tolist() for name, values in level.items()}

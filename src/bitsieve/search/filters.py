@@ -1,0 +1,200 @@
+"""`where`: which rows a filter matches."""
+
+import functools
+import pickle
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bitsieve.errors import InputError
+from bitsieve.readers import read_ids
+from bitsieve.store.ids import is_text, keys_of
+from bitsieve.store.metadata import KINDS, kind_of, plain
+from bitsieve.store.segment import Segment
+from bitsieve.store.table import Table
+
+MAX_DEPTH = 32
+MAX_CONDITIONS = 10_000
+
+_ORDERINGS = ("$gt", "$gte", "$lt", "$lte")
+_OPERATORS = ("$eq", "$ne", *_ORDERINGS, "$in", "$nin", "$exists", "$not")
+_KINDS = (*KINDS, *(f"{kind}[]" for kind in KINDS))
+
+Test = Callable[[Segment], np.ndarray]
+
+
+class Matches(NamedTuple):
+    """The live rows that pass."""
+
+    bits: np.ndarray  # lowest first, padded to whole 64-bit words
+    count: int
+
+    def rows(self) -> np.ndarray:
+        words = self.bits.view(np.uint64)
+        busy = np.flatnonzero(words != 0)
+        found = np.flatnonzero(np.unpackbits(words[busy].view(np.uint8), bitorder="little").view(bool))
+        return (64 * busy[found >> 6] + (found & 63)).astype(np.uint32)
+
+
+def filter_key(where: Any) -> bytes:
+    """Equal for the same filter, and unlike `repr` never abridged. It is never unpickled."""
+    try:
+        return pickle.dumps(where)
+    except (pickle.PicklingError, TypeError, AttributeError, RecursionError) as error:
+        raise InputError(
+            f"a filter holds only dicts, lists and plain values, at most {MAX_DEPTH} deep: {error}"
+        ) from None
+
+
+def matching(table: Table, where: Any) -> Matches:
+    test = _Parser().filter(where, 0)
+    masks = [test(segment) for segment in table.segments] or [np.empty(0, bool)]
+    packed = np.packbits(masks[0] if len(masks) == 1 else np.concatenate(masks), bitorder="little")
+    bits = np.zeros(table.rows // 64 * 8 + 8, np.uint8)
+    bits[: len(packed)] = packed if table.live_bits is None else packed & table.live_bits[: len(packed)]
+    return Matches(bits, int(np.bitwise_count(bits.view(np.uint64)).sum()))
+
+
+def _combined(combine: Any, tests: list[Test]) -> Test:
+    if not tests:
+        return lambda segment: np.full(segment.count, combine is np.logical_and)
+    return lambda segment: functools.reduce(combine, (test(segment) for test in tests))
+
+
+def _negated(test: Test) -> Test:
+    return lambda segment: ~test(segment)
+
+
+def _on_columns(key: str, ask: Callable[[Any], np.ndarray | None]) -> Test:
+    from bitsieve.search.columns import RankedColumn, either  # Arrow's compute functions load slowly
+
+    def test(segment: Segment) -> np.ndarray:
+        table, masks = segment.metadata, []
+        for kind in _KINDS if table is not None else ():
+            name = f"{kind}:{key}"
+            if name not in segment.caches and table.schema.get_field_index(name) >= 0:  # type: ignore[union-attr]
+                segment.caches[name] = RankedColumn(table[name], kind)  # type: ignore[index]
+            if name in segment.caches:
+                masks.append(ask(segment.caches[name]))
+        mask = either(masks)
+        return np.zeros(segment.count, bool) if mask is None else mask
+
+    return test
+
+
+def _exists(key: str, null_too: bool) -> Test:
+    def test(segment: Segment) -> np.ndarray:
+        mask, table = np.zeros(segment.count, bool), segment.metadata
+        for kind in (*_KINDS, "json"):
+            if table is not None and table.schema.get_field_index(f"{kind}:{key}") >= 0:
+                column = table[f"{kind}:{key}"]
+                mask |= column.is_valid().to_numpy()
+                if kind == "json" and not null_too:
+                    mask &= column.to_numpy() != "null"
+        return mask
+
+    return test
+
+
+def _has_id(operands: list[Any]) -> Test:
+    ids = read_ids(operands)
+    keys = keys_of(ids)
+
+    def test(segment: Segment) -> np.ndarray:
+        if len(ids) and is_text(ids) != ("text" in segment.ids.arrays):
+            raise InputError(
+                f"$id is given {operands[0]!r}, but this index has {'int' if is_text(ids) else 'str'} ids"
+            )
+        rows, mask = segment.ids.find(ids, keys), np.zeros(segment.count, bool)
+        mask[rows[rows >= 0]] = True
+        return mask
+
+    return test
+
+
+def _scalar(key: str, operator: str, operand: Any) -> Any:
+    operand = plain(operand)
+    if kind_of(operand) is None and (operand is not None or operator in _ORDERINGS):
+        hint = "; use $in to match any of several" if isinstance(operand, list) else ""
+        raise InputError(
+            f"{operator} on {key!r} needs text, a number, a boolean or a date, not {operand!r:.60}{hint}"
+        )
+    if isinstance(operand, int) and operand.bit_length() > 128:
+        raise InputError(f"{operator} on {key!r} is given a number of more than 128 bits")
+    if (
+        isinstance(operand, str)
+        and not operand.isascii()
+        and operand.encode(errors="replace").decode() != operand
+    ):
+        raise InputError(f"{operator} on {key!r} is given text that is not valid Unicode")
+    return operand
+
+
+class _Parser:
+    """Checks the whole filter before any row is looked at, so that errors do not depend on the data."""
+
+    def __init__(self) -> None:
+        self._conditions = 0
+
+    def _enter(self, value: Any, depth: int, what: str) -> None:
+        if not isinstance(value, Mapping):
+            raise InputError(f"{what} must be a dict, not {value!r:.60}")
+        self._conditions += max(len(value), 1)
+        if depth > MAX_DEPTH or self._conditions > MAX_CONDITIONS:
+            raise InputError(f"a filter may nest {MAX_DEPTH} deep and hold {MAX_CONDITIONS:,} conditions")
+
+    def filter(self, where: Any, depth: int) -> Test:
+        self._enter(where, depth, "a filter")
+        return _combined(np.logical_and, [self._clause(key, value, depth) for key, value in where.items()])
+
+    def _clause(self, key: Any, value: Any, depth: int) -> Test:
+        if key in ("$and", "$or"):
+            if not isinstance(value, list | tuple):
+                raise InputError(f"{key} takes a list of filters, not {value!r:.60}")
+            combine = np.logical_and if key == "$and" else np.logical_or
+            return _combined(combine, [self.filter(item, depth + 1) for item in value])
+        if key == "$not":
+            return _negated(self.filter(value, depth + 1))
+        if not isinstance(key, str) or (key.startswith("$") and key != "$id"):
+            raise InputError(f"unknown operator {key!r}; a filter has metadata keys, $id, $and, $or and $not")
+        return self._conditions_on(_scalar(key, "a key", key), value, depth)
+
+    def _conditions_on(self, key: str, value: Any, depth: int) -> Test:
+        if not isinstance(value, Mapping):
+            listed = key == "$id" and not isinstance(value, str | int | np.integer)
+            value = {"$in" if listed else "$eq": value}
+        self._enter(value, depth, f"the condition on {key!r}")
+        if not value:
+            raise InputError(f"the condition on {key!r} is empty")
+        return _combined(np.logical_and, [self._condition(key, *pair, depth) for pair in value.items()])
+
+    def _condition(self, key: str, operator: Any, operand: Any, depth: int) -> Test:
+        if operator not in _OPERATORS or (key == "$id" and operator in (*_ORDERINGS, "$exists")):
+            known = "$eq, $ne, $in, $nin, $not" if key == "$id" else ", ".join(_OPERATORS)
+            raise InputError(f"unknown operator {operator!r} on {key!r}; use {known}")
+        if operator == "$not":
+            return _negated(self._conditions_on(key, operand, depth + 1))
+        if operator == "$exists":
+            if not isinstance(operand, bool | np.bool_):
+                raise InputError(f"$exists on {key!r} takes true or false, not {operand!r:.60}")
+            return _exists(key, null_too=True) if operand else _negated(_exists(key, null_too=True))
+        if operator in _ORDERINGS:
+            bound = _scalar(key, operator, operand)
+            return _on_columns(key, lambda column: column.compare(operator, bound))
+        operands = plain(operand) if operator in ("$in", "$nin") else [operand]
+        if not isinstance(operands, list):
+            raise InputError(f"{operator} on {key!r} takes a list, not {operand!r:.60}")
+        test = (
+            _has_id(operands)
+            if key == "$id"
+            else _among(key, [_scalar(key, operator, item) for item in operands])
+        )
+        return _negated(test) if operator in ("$ne", "$nin") else test
+
+
+def _among(key: str, operands: list[Any]) -> Test:
+    test = _on_columns(key, lambda column: column.among(operands))
+    if any(operand is None for operand in operands):
+        return _combined(np.logical_or, [test, _negated(_exists(key, null_too=False))])
+    return test

@@ -1,0 +1,189 @@
+"""A table with its codes, and the choice of how to search it."""
+
+import functools
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bitsieve.codes.transform import Transform
+from bitsieve.errors import CorruptionError, InputError
+from bitsieve.kernels.layout import BLOCK_ROWS, Run
+from bitsieve.plan import Plan, check_search_settings, whole_number
+from bitsieve.search import effort as efforts
+from bitsieve.search.coded import Coded, load_codec
+from bitsieve.search.effort import Effort
+from bitsieve.search.filters import Matches, filter_key, matching
+from bitsieve.search.prepared import Prepared
+from bitsieve.store.segment import Segment
+from bitsieve.store.table import Table
+
+_KEPT_SEARCHES = 32
+
+
+class Snapshot:
+    """`previous` lends its codec and codes where they are still current."""
+
+    def __init__(self, table: Table, metric: str, threads: int, previous: "Snapshot | None" = None) -> None:
+        self.table, self.metric, self.threads = table, metric, threads
+        self.searches: dict[tuple[Any, ...], Prepared | None] = {}
+        self._codec = self._coded = None
+        if previous and table.state["fit"] and previous.table.state["fit"]:
+            if previous.table.state["fit"]["file"] == table.state["fit"]["file"]:
+                self._codec = previous._codec
+            if previous.table.state["codes"] == table.state["codes"]:
+                self._coded = previous._coded
+
+    @functools.cached_property
+    def plan(self) -> Plan:
+        return Plan(**self.table.state["plan"])
+
+    @property
+    def codec(self) -> Any:
+        """None until the table has had enough rows to fit on."""
+        if self._codec is None and self.table.state["fit"]:
+            self._codec = load_codec(self.table, self.metric)
+        return self._codec
+
+    @property
+    def coded(self) -> Any:
+        if self._coded is None and self.codec:
+            self._coded = Coded(self.table, self.codec)
+        return self._coded
+
+    @functools.cached_property
+    def text_ids(self) -> bool:
+        return any("text" in segment.ids.arrays for segment in self.table.segments)
+
+    def vectors(self, rows: np.ndarray) -> np.ndarray:
+        """The stored rows or, where the plan has dropped them, what their codes decode to."""
+        if self.table.has_originals:
+            return self.table.vectors(rows)
+        vectors, dropped = np.empty((len(rows), self.table.dim), np.float32), rows < self.coded.rows
+        vectors[dropped], vectors[~dropped] = (
+            self.coded.decode(rows[dropped]),
+            self.table.vectors(rows[~dropped]),
+        )
+        return vectors
+
+    def damaged_row(self, row: int) -> CorruptionError:
+        segment, _, local = next(self.table.by_segment(np.array([row])))
+        return segment.damaged_row(int(local[0]))
+
+    @functools.cached_property
+    def _row_fields(self) -> dict[str, Any]:
+        table = self.table
+        runs = [_run(segment, start) for segment, start in zip(table.segments, table.starts)]
+        frame = (
+            self.codec.transform if self.codec else Transform.identity(self.metric, table.dim, table.dim)
+        ).frame
+        return {"frame": frame, "runs": runs, "rows": table.rows, "allowed": table.live_bits}
+
+    @functools.cached_property
+    def code_fields(self) -> dict[str, Any]:
+        """The part of a `Job` that describes this snapshot. Results are row numbers."""
+        codec, blocks = self.codec, self.coded.blocks(self.table, self.threads)
+        parts = [part.part(number * BLOCK_ROWS * len(blocks[0].words)) for number, part in enumerate(blocks)]
+        return self._row_fields | {
+            "code": codec.code,
+            "router": codec.router,
+            "residual": codec.residual,
+            "shared_table": codec.plan.encoding == "rabitq" and codec.plan.bits == 1,
+            "parts": parts,
+            "part_count": len(parts),
+        }
+
+    def search(
+        self, k: Any, recall: Any, shortlist: Any, probes: Any, where: Any, rows: bool
+    ) -> Prepared | None:
+        """A search that reports integer ids, or else row numbers. None if no row can match."""
+        whole_number("k", k, 1)
+        check_search_settings(recall, shortlist, probes)
+        key = (
+            (k, recall, shortlist, probes)
+            if where is None and not rows
+            else (k, recall, shortlist, probes, filter_key(where), rows)
+        )
+        search = self.searches.get(key)
+        if search is None:
+            matches = None if where is None else matching(self.table, where)
+            search = self._prepare(int(k), recall, shortlist, probes, matches, rows or self.text_ids)
+            if len(self.searches) >= _KEPT_SEARCHES:
+                self.searches.pop(next(iter(list(self.searches)), ()), None)
+            self.searches[key] = search
+        return search
+
+    def _prepare(
+        self, k: int, recall: Any, shortlist: Any, probes: Any, matches: Matches | None, rows: bool
+    ) -> Prepared | None:
+        if shortlist and self.plan.rescore is None:
+            raise InputError("a shortlist needs rows to rescore, and this index was built with rescore=None")
+        count = matches.count if matches else self.table.live
+        if count == 0:
+            return None
+        recall, shortlist, probes = efforts.settings(self.plan, k, recall, shortlist, probes)
+        k, fields = min(k, count), {"integer_ids": not rows}
+        effort = self._effort(k, recall, shortlist, probes, count)
+        if effort is None:
+            listed = matches.rows() if matches else None
+            fields |= {"listed": listed, "listed_count": count if matches else self.table.rows}  # type: ignore[dict-item]
+            return Prepared(self._row_fields | fields, None, k, Effort(k))
+        return Prepared(
+            self.code_fields | fields | ({"allowed": matches.bits} if matches else {}), self.codec, k, effort
+        )
+
+    def _effort(
+        self, k: int, recall: float, shortlist: int | None, probes: int | None, count: int
+    ) -> Effort | None:
+        """None when scoring all `count` candidate rows exactly is required, or is the cheaper way."""
+        if self.codec is None or (recall == 1 and shortlist is None):
+            return None
+        codec, calibration = self.codec, self.table.state["fit"]["calibration"]
+        lists, share = codec.lists - 1, count / self.table.rows
+        effort = efforts.choose(calibration, lists, k, recall, shortlist, probes)
+        if codec.encoding.exact and shortlist is None:
+            effort = replace(effort, confidence=max(effort.confidence, 6))
+        scanned = 1.0
+        if lists and share < 0.75 and probes is None:
+            # The neighbours among a share of the rows lie about as far out as k / share do among all.
+            typical = efforts.typical_probes(calibration, k, recall) * share**-0.5
+            effort = effort.doubling(min(typical * 0.75, lists), 1.5 * (1 - recall))
+        if lists:
+            scanned = min(1, effort.probes / lists)
+        if not effort.rescore:
+            return effort
+        scan_bytes = scanned * self.coded.base.words.nbytes * (share < 0.75)
+        cheaper = count <= effort.shortlist + scan_bytes / self.table.format.size
+        return None if cheaper and (shortlist is None or count <= effort.shortlist) else effort
+
+    @property
+    def ram_bytes(self) -> int:
+        """What searches keep resident, apart from the page cache of the stored rows."""
+        table = self.table
+        size = sum(segment.ids.searched_bytes + _cached_bytes(segment) for segment in table.segments)
+        size += 2 * table.tail.count * table.format.size + (
+            0 if table.live_bits is None else table.live_bits.nbytes
+        )
+        size += sum(search.held_bytes for search in list(self.searches.values()) if search)
+        if self.codec is None:
+            return size + sum(segment.records.nbytes for segment in table.stored)
+        return size + self.codec.nbytes + sum(part.nbytes for part in self.coded.blocks(table, self.threads))
+
+
+def _cached_bytes(segment: Segment) -> int:
+    return sum(item.nbytes for item in list(segment.caches.values()))
+
+
+def _run(segment: Segment, start: int) -> Run:
+    ids, format = segment.ids.arrays, segment.format
+    return Run(
+        first=start,
+        end=start + segment.count,
+        records=segment.records if format else None,
+        record_bytes=format.size if format else 1,
+        item_bytes=format.item_bytes if format else 0,
+        ids=ids.get("ids"),
+        first_id=ids["first"][0] if "first" in ids else 0,
+        text=ids.get("text"),
+        text_bytes=len(ids.get("text", ())),
+    )

@@ -1,0 +1,251 @@
+"""The SQLite file that is the only commit point, and the counter that tells readers when to look at it."""
+
+import contextlib
+import json
+import mmap
+import os
+import shutil
+import sqlite3
+import struct
+import tempfile
+import threading
+import weakref
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import xxhash
+
+from bitsieve.errors import CorruptionError, StorageError, VersionError
+
+FORMAT = 1
+CATALOG, COUNTER = "catalog.sqlite", "counter"
+_APPLICATION_ID = int.from_bytes(b"bsve")
+_SCHEMA = f"""
+PRAGMA auto_vacuum = FULL;
+PRAGMA journal_mode = WAL;
+BEGIN;
+PRAGMA application_id = {_APPLICATION_ID};
+CREATE TABLE state (body BLOB NOT NULL, checksum TEXT NOT NULL);
+CREATE TABLE log (
+    space TEXT, number INTEGER, version INTEGER, deleted BLOB, ids BLOB, records BLOB, metadata BLOB,
+    checksum TEXT NOT NULL, PRIMARY KEY (space, number)
+);
+COMMIT;
+"""
+
+State = dict[str, Any]
+
+
+class LogEntry(NamedTuple):
+    """One small write to one space."""
+
+    space: str
+    number: int
+    version: int
+    deleted: bytes
+    ids: bytes
+    records: bytes
+    metadata: bytes
+
+
+def _checksum(*fields: Any) -> str:
+    digest = xxhash.xxh3_64()
+    for field in fields:
+        data = field if isinstance(field, bytes) else str(field).encode()
+        digest.update(len(data).to_bytes(8, "little"))
+        digest.update(data)
+    return digest.hexdigest()
+
+
+class _Link:
+    """A connection that opens on demand and closes before a fork, which it would not survive."""
+
+    def __init__(self, file: Path, writes: bool) -> None:
+        self.file, self.writes, self.lock = file, writes, threading.RLock()
+        self.connection: sqlite3.Connection | None = None
+        with _links_lock:
+            _links.add(self)
+
+    def connect(self, options: str, file: Path | None = None) -> sqlite3.Connection:
+        address = f"{(file or self.file).as_uri()}?{options}"
+        connection = sqlite3.connect(
+            address, uri=True, timeout=60, isolation_level=None, check_same_thread=False
+        )
+        if self.writes:
+            connection.executescript(
+                "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA journal_size_limit = 4194304"
+            )
+        return connection
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        with self.lock, contextlib.ExitStack() as cleanup:
+            try:
+                if self.connection is None and (self.writes or can_write(self.file.parent)):
+                    self.connection = self.connect("mode=rw")
+                connection = self.connection or self._read_only(cleanup)
+                connection.execute("BEGIN IMMEDIATE" if self.writes else "BEGIN")
+                with connection:
+                    yield connection
+            except (sqlite3.Error, UnicodeDecodeError) as error:
+                code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 255
+                if code in (
+                    sqlite3.SQLITE_CORRUPT,
+                    sqlite3.SQLITE_NOTADB,
+                    sqlite3.SQLITE_ERROR,
+                    sqlite3.SQLITE_CONSTRAINT,
+                ):
+                    raise CorruptionError(f"{self.file} is damaged: {error}") from error
+                raise StorageError(
+                    f"cannot {'write' if self.writes else 'read'} {self.file}: {error}"
+                ) from error
+
+    def _read_only(self, cleanup: contextlib.ExitStack) -> sqlite3.Connection:
+        """SQLite cannot create its WAL files on read-only media, so work with those that are there."""
+        wal, shared = (Path(f"{self.file}-{suffix}") for suffix in ("wal", "shm"))
+        if not wal.exists():
+            connection = self.connect("immutable=1")
+        elif shared.exists():
+            connection = self.connect("mode=ro")
+        else:
+            folder = cleanup.enter_context(tempfile.TemporaryDirectory())
+            shutil.copyfile(wal, Path(folder, wal.name))
+            connection = self.connect("mode=rw", shutil.copyfile(self.file, Path(folder, self.file.name)))
+        return cleanup.enter_context(contextlib.closing(connection))
+
+    def close(self) -> None:
+        with self.lock:
+            if self.connection is not None:
+                self.connection.close()
+                self.connection = None
+
+
+_links: weakref.WeakSet[_Link] = weakref.WeakSet()
+_links_lock = threading.RLock()
+_held: list[_Link] = []
+
+
+def _before_fork() -> None:
+    _links_lock.acquire()
+    _held.extend(_links)
+    for link in _held:
+        link.lock.acquire()
+        link.close()
+
+
+def _after_fork(child: bool) -> None:
+    for lock in [link.lock for link in _held] + [_links_lock]:
+        lock._at_fork_reinit() if child else lock.release()  # type: ignore[attr-defined]
+    _held.clear()
+
+
+os.register_at_fork(
+    before=_before_fork, after_in_parent=lambda: _after_fork(False), after_in_child=lambda: _after_fork(True)
+)
+
+
+def can_write(folder: Path) -> bool:
+    return os.access(folder, os.W_OK) and os.access(folder / CATALOG, os.W_OK)
+
+
+class Catalog:
+    """`counter[0]` is the newest version that a writer has begun to commit, and `counter[1]` finished."""
+
+    def __init__(self, folder: Path) -> None:
+        self.file, self._counter_file = folder / CATALOG, folder / COUNTER
+        if not self.file.is_file():
+            raise StorageError(f"there is no bitsieve index at {folder}")
+        self._reader, self._writer = _Link(self.file, writes=False), _Link(self.file, writes=True)
+        weakref.finalize(self, self._reader.close)
+        weakref.finalize(self, self._writer.close)
+        try:
+            with open(self._counter_file, "rb") as file:
+                self.counter = memoryview(mmap.mmap(file.fileno(), 16, access=mmap.ACCESS_READ)).cast("q")
+        except (OSError, ValueError):  # it is only a shortcut: without it, every call asks SQLite
+            self.counter = memoryview(struct.pack("<2q", -1, -1)).cast("q")
+
+    @classmethod
+    def create(cls, folder: Path, state: State) -> None:
+        link = _Link(folder / CATALOG, writes=False)
+        try:
+            with link.lock, contextlib.closing(link.connect("mode=rwc")) as connection:
+                connection.executescript(_SCHEMA)
+        except sqlite3.Error as error:
+            raise StorageError(f"cannot write {link.file}: {error}") from error
+        with contextlib.closing(cls(folder)) as catalog:
+            catalog.commit({**state, "format": FORMAT, "version": 0}, [], [])
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator["Reading"]:
+        finished = self.counter[1]
+        with self._reader.transaction() as connection:
+            yield Reading(self.file, connection, finished)
+
+    def commit(self, state: State, entries: list[LogEntry], emptied: list[str]) -> None:
+        """Under the writers' lock: replace the state, clear the logs of the `emptied` spaces, add entries."""
+        body, version = json.dumps(state).encode(), state["version"]
+        counter = os.open(self._counter_file, os.O_WRONLY | os.O_CREAT, 0o666)
+        try:
+            # Announced first: if this process dies just after the commit, readers still look.
+            os.pwrite(counter, struct.pack("<2q", version, version - 1), 0)
+            with self._writer.transaction() as connection:
+                connection.execute("DELETE FROM state")
+                connection.execute("INSERT INTO state VALUES (?, ?)", (body, _checksum(body)))
+                connection.executemany("DELETE FROM log WHERE space = ?", [(space,) for space in emptied])
+                rows = [(*entry, _checksum(*entry)) for entry in entries]
+                connection.executemany("INSERT INTO log VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
+            with contextlib.suppress(OSError):  # the commit stands whatever happens here
+                os.pwrite(counter, struct.pack("<q", version), 8)
+        finally:
+            os.close(counter)
+
+    def disk_bytes(self) -> int:
+        size = self.file.stat().st_size
+        with contextlib.suppress(FileNotFoundError):
+            size += os.stat(f"{self.file}-wal").st_size
+        return size
+
+    def shrink(self) -> None:
+        """Move the write-ahead log into the catalog, as far as readers allow."""
+        with self._writer.lock, contextlib.suppress(sqlite3.Error):
+            if self._writer.connection is not None:
+                self._writer.connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def close(self) -> None:
+        self._reader.close()
+        self._writer.close()
+
+
+class Reading:
+    """One consistent view of the catalog."""
+
+    def __init__(self, file: Path, connection: sqlite3.Connection, finished: int) -> None:
+        self._file, self._connection = file, connection
+        row = connection.execute("SELECT body, checksum FROM state").fetchone()
+        if row is None or _checksum(row[0]) != row[1]:
+            raise CorruptionError(f"{file} is damaged: its state does not match its checksum")
+        self.state: State = json.loads(row[0])
+        if self.state["format"] != FORMAT:
+            raise VersionError(
+                f"{file.parent} is in format {self.state['format']}, not {FORMAT}; upgrade bitsieve"
+            )
+        if self.state["version"] < finished:  # SQLite drops a damaged tail of its log without a word
+            raise CorruptionError(
+                f"{file} ends at commit {self.state['version']}, but its {COUNTER} records {finished}: "
+                f"{CATALOG}-wal is damaged or missing. Restore it, or delete the file {COUNTER!r} "
+                "to go on without those commits"
+            )
+
+    def log(self, space: str, start: int, end: int) -> list[LogEntry]:
+        query = "SELECT * FROM log WHERE space = ? AND number >= ? ORDER BY number"
+        rows = self._connection.execute(query, (space, start)).fetchall() if end > start else []
+        if len(rows) != end - start or any(_checksum(*row[:-1]) != row[-1] for row in rows):
+            raise CorruptionError(f"{self._file} is damaged: a recent write does not match its checksum")
+        return [LogEntry(*row[:-1]) for row in rows]
+
+    def verify(self) -> None:
+        if (verdict := self._connection.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
+            raise CorruptionError(f"{self._file} is damaged: {verdict}")
+        for key, space in self.state["spaces"].items():
+            self.log(key, 0, space["log"])

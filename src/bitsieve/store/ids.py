@@ -1,0 +1,94 @@
+"""A segment's ids, and the sorted keys that find a row by its id."""
+
+import numpy as np
+import pyarrow as pa
+from xxhash import xxh3_64_intdigest
+
+from bitsieve.threads import spans
+
+_HASHED_AT_ONCE = 65536
+
+
+def to_arrow(values: np.ndarray) -> pa.Array:
+    """Integers without a copy. Unlike `pa.array`, this does not import pandas."""
+    return pa.Array.from_buffers(
+        pa.int64(), len(values), [None, pa.py_buffer(np.ascontiguousarray(values, np.int64))]
+    )
+
+
+def _integers(ids: pa.Array, count: int) -> np.ndarray:
+    return (
+        np.frombuffer(ids.buffers()[1], np.int64, count, 8 * ids.offset) if count else np.empty(0, np.int64)
+    )
+
+
+def is_text(ids: pa.Array) -> bool:
+    return ids.type != pa.int64()
+
+
+def to_numpy(ids: pa.Array) -> np.ndarray:
+    """int64, or an array of `str` objects."""
+    return np.array(ids.to_pylist(), object) if is_text(ids) else _integers(ids, len(ids))
+
+
+def keys_of(ids: pa.Array) -> np.ndarray:
+    """An integer id is its own key, and text is hashed."""
+    if not is_text(ids):
+        return to_numpy(ids)
+    keys, encoded = np.empty(len(ids), np.uint64), ids.view(pa.large_binary())
+    for span in spans(len(ids), _HASHED_AT_ONCE):
+        keys[span] = list(map(xxh3_64_intdigest, encoded[span].to_pylist()))
+    return keys.view(np.int64)
+
+
+def index_ids(ids: pa.Array) -> dict[str, np.ndarray]:
+    """The arrays that `Ids` reads. Integers that count up need only the first."""
+    keys = keys_of(ids)
+    if (
+        not is_text(ids)
+        and len(ids)
+        and int(keys[-1]) - int(keys[0]) == len(ids) - 1
+        and (np.diff(keys) == 1).all()
+    ):
+        return {"first": keys[:1].copy()}
+    order = np.argsort(keys, kind="stable")
+    arrays = {"keys": keys[order], "order": order.astype(np.uint32)}
+    if not is_text(ids):
+        return {"ids": keys, **arrays}
+    offsets = _integers(ids, len(ids) + 1)
+    text = np.frombuffer(ids.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]
+    return {"ids": offsets - offsets[0], "text": text, **arrays}
+
+
+class Ids:
+    def __init__(self, arrays: dict[str, np.ndarray], count: int) -> None:
+        self.arrays, self.count = arrays, count
+
+    def take(self, rows: np.ndarray) -> pa.Array:
+        if "first" in self.arrays:
+            return to_arrow(self.arrays["first"][0] + rows)
+        if "text" not in self.arrays:
+            return to_arrow(self.arrays["ids"][rows])
+        buffers = [None, pa.py_buffer(self.arrays["ids"]), pa.py_buffer(self.arrays["text"])]
+        return pa.Array.from_buffers(pa.large_string(), self.count, buffers).take(to_arrow(rows))
+
+    def find(self, ids: pa.Array, keys: np.ndarray) -> np.ndarray:
+        """The last row with each id, or -1."""
+        if "first" in self.arrays:
+            first = int(self.arrays["first"][0])
+            return np.where((keys >= first) & (keys <= first + self.count - 1), keys - first, -1)
+        rows, stored = np.full(len(keys), -1), self.arrays["keys"]
+        places, open_ = np.searchsorted(stored, keys, side="right") - 1, np.arange(len(keys))
+        while len(open_ := open_[(places[open_] >= 0) & (stored[places[open_]] == keys[open_])]):
+            found = self.arrays["order"][places[open_]].astype(np.int64)
+            same = np.ones(len(found), bool)
+            if "text" in self.arrays and not self.take(found).equals(wanted := ids.take(to_arrow(open_))):
+                same = to_numpy(self.take(found)) == to_numpy(wanted)  # two ids share a hash
+            rows[open_[same]] = found[same]
+            open_ = open_[~same]
+            places[open_] -= 1
+        return rows
+
+    @property
+    def searched_bytes(self) -> int:
+        return sum(self.arrays[name].nbytes for name in ("ids", "text") if name in self.arrays)

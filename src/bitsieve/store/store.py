@@ -1,0 +1,196 @@
+"""An index on disk: reading its newest commit, and making the next one."""
+
+import contextlib
+import shutil
+import threading
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from bitsieve.errors import CorruptionError, StorageError
+from bitsieve.store import system
+from bitsieve.store.catalog import CATALOG, Catalog, State, can_write
+from bitsieve.store.files import Folder, StoredFile, entries_in
+from bitsieve.store.table import Table
+
+_LOCK, _OWNER = "lock", "owner"
+
+
+class Commit(NamedTuple):
+    state: State
+    tables: dict[str, Table]
+    files: list[StoredFile]  # held open, so that a later commit may delete them
+
+    @property
+    def version(self) -> int:
+        return self.state["version"]
+
+
+@contextlib.contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(f"cannot write {path}: {error}") from error
+
+
+class Store:
+    def __init__(self, path: Path) -> None:
+        self.path, self.catalog = path, Catalog(path)
+        self._writer = threading.local()
+        with self.catalog.reading() as reading:
+            originals = reading.state["originals"]
+        self.folder = Folder(path, Path(originals) if originals else None)
+        self._latest: Commit | None = None
+
+    def latest(self) -> Commit:
+        known = self._latest
+        if known is None or self.catalog.counter[0] != known.version:
+            known = self._latest = self._read(known)
+        return known
+
+    def _read(self, known: Commit | None) -> Commit:
+        lacking = None
+        while True:
+            with self.catalog.reading() as reading:
+                state, logs = reading.state, {}
+                if known and known.version == state["version"]:
+                    return known
+                before = known.tables if known else {}
+                for key, space in state["spaces"].items():
+                    held = (
+                        before[key].log
+                        if key in before and before[key].state["log_from"] == space["log_from"]
+                        else ()
+                    )
+                    logs[key] = (*held, *reading.log(key, len(held), space["log"]))
+            files = [self.folder.open(entry) for entry in entries_in(state["spaces"])]
+            # A missing file is damage only if no newer commit has replaced it meanwhile.
+            if lacking == state["version"] or not any(file.missing for file in files):
+                tables = {
+                    key: Table(self.folder, state["spaces"][key], logs[key], before.get(key)) for key in logs
+                }
+                return Commit(state, tables, files)
+            lacking = state["version"]
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        """Take the writers' turn. Files that no commit names are deleted at its end."""
+        if getattr(self._writer, "active", False):
+            raise StorageError("an index cannot be written from inside another write to it")
+        if not can_write(self.path):
+            raise StorageError(f"{self.path} is read-only")
+        with _writing(self.path), system.locked(self.path / _LOCK):
+            start = self._latest = self._read(self._latest)
+            self._claim_originals()
+            self._writer.active, self.folder.created = True, False
+            try:
+                yield
+            finally:
+                self._writer.active = False
+                with contextlib.suppress(OSError, StorageError):  # the next writer tries again
+                    if self.folder.created or len(self.latest().files) != len(start.files):
+                        # Asks SQLite, because a commit that reported an error may still have happened.
+                        self._latest = self._read(self._latest)
+                        self.folder.remove_all_but({file.entry["name"] for file in self._latest.files})
+
+    def commit(self, tables: dict[str, Table | None], **changes: Any) -> None:
+        """Inside `writing`: replace or, with None, remove these spaces, and change other fields."""
+        old = self.latest()
+        kept = {key: table for key, table in {**old.tables, **tables}.items() if table is not None}
+        spaces = {key: table.state for key, table in kept.items()}
+        state = {**old.state, **changes, "spaces": spaces, "version": old.version + 1}
+        emptied = [
+            key
+            for key, table in old.tables.items()
+            if key not in kept or spaces[key]["log_from"] != table.state["log_from"]
+        ]
+        entries = [
+            entry for table in kept.values() for entry in table.log if entry.version == state["version"]
+        ]
+        self.folder.sync()
+        self.catalog.commit(state, entries, emptied)
+        self._latest = Commit(state, kept, [self.folder.open(entry) for entry in entries_in(spaces)])
+
+    def _claim_originals(self) -> None:
+        """A copy of an index must not delete the rows that it shares with the index it came from."""
+        if self.folder.originals == self.path:
+            return
+        marker = self.folder.originals / _OWNER
+        owner = Path(marker.read_text()) if marker.exists() else None
+        if owner == self.path:
+            return
+        if owner and (owner / CATALOG).exists():
+            with contextlib.closing(Store(owner)) as other:
+                if other.folder.originals == self.folder.originals:
+                    raise StorageError(
+                        f"{self.path} is a copy: its originals belong to {owner}, so it is read-only"
+                    )
+        marker.write_text(str(self.path))
+
+    def verify(self) -> Commit:
+        """Check everything against its checksum, and name all that is damaged."""
+        with self.catalog.reading() as reading:
+            reading.verify()
+        commit, problems = self.latest(), []
+        for held in commit.files:
+            on_disk = StoredFile(held.path, held.entry)
+            try:
+                (held if on_disk.missing and self.latest().version != commit.version else on_disk).verify()
+            except CorruptionError as error:
+                problems.append(str(error))
+        if problems:
+            raise CorruptionError("\n".join(problems))
+        return commit
+
+    def close(self) -> None:
+        self.catalog.close()
+        self._latest = None
+
+
+@contextlib.contextmanager
+def creating(path: Path, state: State, originals: Path | None) -> Iterator[Store]:
+    """A store in a hidden folder, which takes the name `path` only when the block has succeeded."""
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise StorageError(f"{path} already exists; choose another path, or delete it first")
+    name = uuid.uuid4().hex
+    draft, outside = (
+        path.with_name(f".{path.name}.{name}.partial"),
+        originals and originals / f"bitsieve-{name}",
+    )
+    with _writing(path):
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            _remove_abandoned(path, originals)
+            draft.mkdir()
+            with system.locked(draft / "building"):
+                if outside:
+                    outside.mkdir(parents=True)
+                    system.sync_folder(outside.parent)
+                Catalog.create(draft, {**state, "originals": outside and str(outside)})
+                with contextlib.closing(Store(draft)) as store:
+                    yield store
+                system.sync_folder(draft)
+                if outside:
+                    (outside / _OWNER).write_text(str(path))
+                system.rename(draft, path)
+        except BaseException:
+            if draft.exists():
+                for folder in (draft, outside):
+                    if folder:
+                        shutil.rmtree(folder, ignore_errors=True)
+            raise
+        (path / "building").unlink()
+        system.sync_folder(path.parent)
+
+
+def _remove_abandoned(path: Path, originals: Path | None) -> None:
+    """Delete what killed builds of this path left behind. A running build holds its lock."""
+    for draft in path.parent.iterdir():
+        name = draft.name.removeprefix(f".{path.name}.").removesuffix(".partial")
+        if draft.name == f".{path.name}.{name}.partial" and len(name) == 32 and (draft / CATALOG).exists():
+            with contextlib.suppress(OSError), system.locked(draft / "building", wait=False):
+                shutil.rmtree(draft)
+                if originals:
+                    shutil.rmtree(originals / f"bitsieve-{name}")
