@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 from bitsieve.plan import Plan
-from bitsieve.tuning import measures, synthetic
+from bitsieve.relevance import measures
+from bitsieve.relevance.judgments import Judgments
+from bitsieve.tuning import synthetic
 from bitsieve.tuning.dataset import Dataset
 from bitsieve.tuning.goal import Goal
-from bitsieve.tuning.judgments import Judgments
 from bitsieve.tuning.report import Report
 from bitsieve.tuning.trial import Footprint, Run, Scorer
 

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from tuning.examples import K, run, top
 
+from bitsieve.relevance.measures import recall
 from bitsieve.tuning.equivalents import equivalents
-from bitsieve.tuning.measures import recall
 
 DIM = 32
 METRICS = ["cosine", "dot", "l2"]

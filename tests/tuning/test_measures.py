@@ -3,10 +3,10 @@ import pytest
 from tuning.examples import shared_data
 
 from bitsieve.errors import InputError
-from bitsieve.tuning import measures
+from bitsieve.relevance import mean_ndcg, measures
+from bitsieve.relevance.judgments import Judgments, own_rows
+from bitsieve.relevance.measures import NO_ROW
 from bitsieve.tuning.intervals import Z_INTERVAL, paired_share
-from bitsieve.tuning.judgments import Judgments, own_rows
-from bitsieve.tuning.measures import NO_ROW
 
 
 def assert_agrees_with_ir_measures(qrels, ids, query_ids, ranked, k):
@@ -121,3 +121,11 @@ def test_counts_act_as_repeated_queries():
     scores, baseline, counts = rng.random(20), rng.random(20), rng.integers(0, 4, 20)
     repeated = [values.repeat(counts) for values in (scores, baseline, scores < 0.5)]
     assert paired_share(scores, baseline, scores < 0.5, counts) == pytest.approx(paired_share(*repeated))
+
+
+def test_results_given_as_ids_are_scored():
+    qrels = {"p": {7: 1}, "q": {"9": 1}}
+    assert mean_ndcg([[3, 7], [3, 4]], qrels, ["p", "q"]) == pytest.approx(1 / np.log2(3) / 2)
+    assert mean_ndcg(np.empty((2, 0), int), qrels, ["p", "q"]) == 0
+    with pytest.raises(InputError, match="2 queries but 1 query ids"):
+        mean_ndcg([[3], [4]], qrels, ["p"])

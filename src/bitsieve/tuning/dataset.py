@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bitsieve.tuning.judgments import Ids
+from bitsieve.relevance.judgments import Ids
 
 
 @dataclass(frozen=True, eq=False)

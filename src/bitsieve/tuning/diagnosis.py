@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bitsieve.tuning.measures import ratio, recall
+from bitsieve.relevance.measures import ratio, recall
 
 SAMPLE_ROWS = 8192
 SAMPLE_QUERIES = 256

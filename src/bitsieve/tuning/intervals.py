@@ -4,7 +4,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from bitsieve.tuning.measures import ratio
+from bitsieve.relevance.measures import ratio
 
 RISK = 0.05
 UNSEEN_LOSSES = 2  # with fewer, choices made on resampled real queries failed on the rest too often

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from bitsieve.relevance.judgments import Ids
+from bitsieve.relevance.measures import NO_ROW
 from bitsieve.tuning.dataset import Dataset
-from bitsieve.tuning.judgments import Ids
-from bitsieve.tuning.measures import NO_ROW
 from bitsieve.tuning.trial import Scorer, Trial
 
 QUERIES_SHOWN = 5

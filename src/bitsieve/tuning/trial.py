@@ -7,10 +7,10 @@ import numpy as np
 
 from bitsieve.errors import InputError
 from bitsieve.plan import Plan
-from bitsieve.tuning import measures
+from bitsieve.relevance import measures
+from bitsieve.relevance.judgments import Judgments
 from bitsieve.tuning.goal import Goal
 from bitsieve.tuning.intervals import Z_INTERVAL, paired_share
-from bitsieve.tuning.judgments import Judgments
 
 HIGHEST_RECALL_TARGET = 0.999  # a target of 1 would ask for exact search
 

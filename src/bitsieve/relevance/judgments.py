@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bitsieve.errors import InputError
-from bitsieve.tuning import measures
+from bitsieve.relevance import measures
 
 Ids = Sequence[Any] | np.ndarray  # range(n) stands for row numbers
 
