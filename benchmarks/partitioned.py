@@ -37,6 +37,9 @@ def our_curve(path: Path, data: Dataset, budget: float) -> Row:
 def thread_scaling(path: Path, data: Dataset, budget: float) -> Row:
     queries = data.queries
     with bitsieve.open(path, threads=1) as one, bitsieve.open(path, threads=2) as two:
+        for index in (one, two):  # compile, calibrate and fault in
+            one_by_one(ours.searcher(index), queries[:2])
+            ours.searcher(index)(queries)
         batches = [batch_rate(ours.searcher(index), queries, 2 * budget) for index in (one, two)]
         caller = partial(one_by_one, ours.searcher(one))
         callers = [parallel_seconds(caller, np.array_split(queries, n), 2 * budget) for n in (1, 2)]
@@ -97,6 +100,8 @@ def run(args: Namespace) -> None:
     results: Row = {"rows": data.rows, "dim": data.base.shape[1], "plan": args.plan, "curves": {}}
     curves = results["curves"]
     if args.build:
+        # A small build first fills the compile cache, which a change to the kernels empties.
+        ours.index_path(Dataset(data.source, min(data.rows, 10_000)), args.plan | {"partitions": 64}, True)
         for rows in chunks(data.base):  # so that the first builder does not pay for reading the file
             rows.max()
         results["builds"] = {peer: isolated(fresh_build, peer, data) for peer in args.builders}
