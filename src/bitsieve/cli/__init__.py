@@ -6,7 +6,7 @@ import warnings
 
 import typer
 
-from bitsieve.cli import inspecting, searching, writing
+from bitsieve.cli import inspecting, migrating, searching, writing
 from bitsieve.errors import Error
 
 app = typer.Typer(
@@ -32,6 +32,7 @@ for command in (
     writing.calibrate,
 ):
     app.command()(command)
+app.add_typer(migrating.app, name="migrate")
 
 
 def main() -> None:

@@ -4,7 +4,7 @@ import contextlib
 import warnings
 from collections.abc import Iterator
 
-from bitsieve.errors import CorruptionError, StorageError
+from bitsieve.errors import CorruptionError, Error, StorageError
 from bitsieve.index.upkeep import Upkeep
 from bitsieve.index.writes import Write
 from bitsieve.progress import Progress
@@ -53,7 +53,7 @@ class Handle:
                 try:
                     if (table := self.upkeep(space).as_needed(flushed)) is not write.tables[space]:
                         self.store.commit({space: table})
-                except (OSError, StorageError, MemoryError) as error:
+                except (OSError, Error, MemoryError) as error:
                     # The write is durable, so it must not look failed. A later one tidies up.
                     advice = (
                         ""

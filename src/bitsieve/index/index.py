@@ -1,5 +1,6 @@
 """`Index`: a handle on an index, pinned to one embedding model."""
 
+import copy
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -19,7 +20,7 @@ from bitsieve.index.migration import Migration
 from bitsieve.index.validation import check_id_type, check_vectors
 from bitsieve.plan import Plan, as_plan
 from bitsieve.readers import read, read_ids, read_matrix
-from bitsieve.search.filters import matching
+from bitsieve.search.filters import is_empty, matching
 from bitsieve.search.prepared import DamagedRow, Prepared
 from bitsieve.search.snapshot import Snapshot
 from bitsieve.simd.target import TARGET
@@ -192,7 +193,7 @@ class Index:
         """Delete by ids or by filter, and return how many rows that was. Unknown ids are ignored."""
         if (ids is None) == (where is None):
             raise InputError("give delete either ids or where")
-        if isinstance(where, Mapping) and not where:
+        if is_empty(where):
             raise InputError("an empty filter would delete every row; to do that, call delete(index.ids())")
         with self._handle.writing() as write:
             table = write.tables[self._check_active(write.start)]
@@ -254,10 +255,15 @@ class Index:
             self._handle.store.commit({self._space: table})
 
     def migrate(
-        self, model: str | None = None, dim: int | None = None, *, plan: Plan | None = None
+        self,
+        model: str | None = None,
+        dim: int | None = None,
+        *,
+        plan: Plan | None = None,
+        properties: dict[str, Any] | None = None,
     ) -> Migration:
-        """Start a change of embedding model, or resume the one under way."""
-        return Migration(self._handle, model, dim, plan)
+        """Start a change of embedding model, or resume the one under way, which keeps its own options."""
+        return Migration(self._handle, model, dim, plan, properties)
 
     @property
     def plan(self) -> Plan:
@@ -272,7 +278,7 @@ class Index:
     @property
     def properties(self) -> dict[str, Any]:
         """JSON values stored with this model's vectors, such as how to embed text."""
-        return dict(self._snapshot().table.state["properties"])
+        return copy.deepcopy(self._snapshot().table.state["properties"])
 
     def info(self) -> dict[str, Any]:
         commit, snapshot = self._handle.latest(), self._snapshot()
@@ -290,11 +296,11 @@ class Index:
             + self._handle.store.catalog.disk_bytes(),
             "simd": TARGET,
             "id_type": commit.state["id_type"],
-            "metadata_keys": table.state["keys"],
+            "metadata_keys": list(table.state["keys"]),
             "fitted_rows": table.state["fit"]["rows"] if table.state["fit"] else 0,
             "deleted_rows": table.rows - table.live,
             "segments": len(table.segments),
-            "migration": Migration.status(commit),
+            "migration": commit.state["migration"] and Migration.status(commit),
             "version": commit.version,
         }
 

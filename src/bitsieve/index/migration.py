@@ -5,10 +5,10 @@ the same commit, so the standby space never holds a stale vector, and an id is p
 standby space lacks it.
 """
 
+import copy
 import os
 import uuid
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,14 +17,17 @@ import pyarrow as pa
 from bitsieve.codes.registry import resolve
 from bitsieve.errors import InputError, ModelError
 from bitsieve.index import writes
+from bitsieve.index.gate import check_quality
 from bitsieve.index.handle import Handle
-from bitsieve.index.validation import MAX_DIM, check_id_type, check_model, check_vectors
+from bitsieve.index.validation import MAX_DIM, check_id_type, check_model, check_properties, check_vectors
 from bitsieve.index.writes import NewRows
 from bitsieve.plan import Plan, as_plan, whole_number
-from bitsieve.readers import read, read_ids, read_matrix
+from bitsieve.readers import read, read_ids
 from bitsieve.store.ids import to_arrow, to_numpy
 from bitsieve.store.store import Commit
 from bitsieve.store.table import Table, new_space
+
+_BACKFILL_BYTES = 32 << 20  # of vectors a commit
 
 
 def new_space_key() -> str:
@@ -32,46 +35,56 @@ def new_space_key() -> str:
 
 
 class Migration:
-    """Made by `Index.migrate`."""
+    """Made by `Index.migrate`.
 
-    def __init__(self, handle: Handle, model: str | None, dim: int | None, plan: Plan | None) -> None:
+    `started` is the commit that began it, and `as_of` the one that this handle's `pending()` last saw.
+    """
+
+    def __init__(
+        self, handle: Handle, model: str | None, dim: int | None, plan: Plan | None, properties: Any
+    ) -> None:
         check_model(model)
         self._handle, commit = handle, handle.latest()
         if commit.state["migration"] is None:
+            if model is None or dim is None:
+                raise InputError("no migration is under way; to start one, give the new model and its dim")
             with handle.turn() as commit:
                 if commit.state["migration"] is None:
-                    self._start(commit, model, dim, plan)
+                    self._start(commit, model, dim, plan, check_properties(properties))
                 commit = handle.latest()
-        self._old, self._new = commit.state["migration"]["old"], commit.state["migration"]["new"]
+        self._state = commit.state["migration"]
+        self._old, self._new = self._state["old"], self._state["new"]
+        self.started: int = self._state["started"]
         self.model: str = commit.tables[self._new].state["model"]
         self.dim: int = commit.tables[self._new].dim
         if model not in (None, self.model) or dim not in (None, self.dim):
             raise ModelError(
                 f"a migration to {self.model!r} with {self.dim} dimensions is under way; finish it first"
             )
-        self._seen = commit.version
+        self.as_of: int = commit.version
 
-    def _start(self, commit: Commit, model: str | None, dim: int | None, plan: Plan | None) -> None:
+    @property
+    def properties(self) -> dict[str, Any]:
+        """The JSON values stored with the new model's vectors."""
+        return copy.deepcopy(self._checked(self._handle.latest()).tables[self._new].state["properties"])
+
+    def _start(
+        self, commit: Commit, model: str, dim: int, plan: Plan | None, properties: dict[str, Any]
+    ) -> None:
         old = commit.tables[commit.state["active"]]
-        if model is None or dim is None:
-            raise InputError("no migration is under way; to start one, give the new model and its dim")
         if model == old.state["model"]:
             raise ModelError(f"the index already holds vectors of {model!r}")
         dim, inherited = whole_number("dim", dim, 1, MAX_DIM), Plan(**old.state["plan"])
         # What was tuned for the old model says nothing about the new one.
-        plan = (
-            replace(Plan(), rescore=inherited.rescore, recall=inherited.recall)
-            if plan is None
-            else as_plan(plan)
-        )
+        plan = Plan(rescore=inherited.rescore, recall=inherited.recall) if plan is None else as_plan(plan)
         resolve(plan, dim, 0)
-        key, table = new_space_key(), Table(old.folder, new_space(model, dim, plan.to_dict()))
-        self._handle.store.commit({key: table}, migration={"old": commit.state["active"], "new": key})
+        key, table = new_space_key(), Table(old.folder, new_space(model, dim, plan.to_dict(), properties))
+        migration = {"old": commit.state["active"], "new": key, "started": commit.version + 1}
+        self._handle.store.commit({key: table}, migration=migration)
 
     @staticmethod
-    def status(commit: Commit) -> dict[str, Any] | None:
-        if (migration := commit.state["migration"]) is None:
-            return None
+    def status(commit: Commit) -> dict[str, Any]:
+        migration = commit.state["migration"]
         old, new = commit.tables[migration["old"]], commit.tables[migration["new"]]
         return {
             "old_model": old.state["model"],
@@ -82,11 +95,11 @@ class Migration:
             "pending": abs(old.live - new.live),
         }
 
-    def info(self) -> dict[str, Any] | None:
+    def info(self) -> dict[str, Any]:
         return self.status(self._checked(self._handle.latest()))
 
     def _checked(self, commit: Commit) -> Commit:
-        if commit.state["migration"] != {"old": self._old, "new": self._new}:
+        if commit.state["migration"] != self._state:
             raise ModelError(f"the migration to {self.model!r} has been finished")
         return commit
 
@@ -98,42 +111,67 @@ class Migration:
         commit = self._handle.latest()
         standby, active = commit.tables[self._standby(commit)], commit.tables[commit.state["active"]]
         ids = active.ids(active.live_rows())
-        self._seen = commit.version
+        self.as_of = commit.version
         return to_numpy(ids.take(to_arrow(np.flatnonzero(writes.find(standby, ids) < 0)))).copy()
 
-    def add(self, vectors: Any, *, ids: Any = None, **columns: Any) -> int:
-        """Store the new model's vectors and return how many were taken.
+    def add(self, vectors: Any, *, ids: Any = None, as_of: int | None = None, **columns: Any) -> int:
+        """Store the new model's vectors in one commit and return how many were taken.
 
         An id that has been rewritten or deleted since the last `migrate()` or `pending()` is left
-        out, because its vector may be of the old content.
+        out, because its vector may be of the old content. For a list that another handle made, pass
+        that handle's `as_of`.
         """
-        rows = writes.from_source(read(vectors, ids=ids, **columns), self._handle.progress)
+        return self._store(self._read(vectors, ids, columns), as_of, replace=True)
+
+    def backfill(self, vectors: Any, *, ids: Any = None, as_of: int | None = None, **columns: Any) -> int:
+        """Like `add`, but commit as it goes and pass over ids that are done, so that a rerun resumes."""
+        as_of, batches, stored = self._horizon(as_of), self._read(vectors, ids, columns), 0
+        for first in batches:  # read outside the writers' turn, so that a slow source holds up nobody
+            group, size = [first], first.vectors.nbytes
+            while size < _BACKFILL_BYTES and (batch := next(batches, None)):
+                group.append(batch)
+                size += batch.vectors.nbytes
+            stored += self._store(group, as_of, replace=False)
+        return stored
+
+    def _read(self, vectors: Any, ids: Any, columns: dict[str, Any]) -> Iterator[NewRows]:
+        state, first_row = self._handle.latest().state, 0
+        as_text = writes.is_file(vectors, ids) and state["id_type"] == "str"
+        source = read(vectors, ids=ids, **columns)
+        for matrix, given, _ in writes.with_ids(writes.from_source(source, self._handle.progress)):
+            check_vectors(matrix, self.dim, state["metric"], first_row)
+            first_row += len(matrix)
+            # A copy, because an iterator may fill the same array again.
+            yield NewRows(matrix.copy(), given.cast(pa.large_string()) if as_text else given, None)
+
+    def _horizon(self, as_of: int | None) -> int:
+        newest = self._handle.latest().version
+        return self.as_of if as_of is None else whole_number("as_of", as_of, 0, newest)
+
+    def _store(self, batches: Iterable[NewRows], as_of: int | None, replace: bool) -> int:
+        as_of = self._horizon(as_of)
+
+        def still_current(commit: Commit) -> Iterator[NewRows]:
+            old, new = commit.tables[self._old], commit.tables[self._new]
+            for vectors, ids, _ in batches:
+                check_id_type(ids, commit.state["id_type"])
+                rows = writes.find(old, ids)
+                kept = np.flatnonzero((rows >= 0) & (replace or writes.find(new, ids) < 0))
+                kept = kept[old.versions(rows[kept]) <= as_of]
+                if len(kept):
+                    yield NewRows(vectors[kept], ids.take(to_arrow(kept)), old.metadata(rows[kept]))
+
         with self._handle.writing() as write:
             if self._standby(write.start) != self._new:
                 raise ModelError(
                     f"the index has swapped to {self.model!r}; open it again and use add or upsert"
                 )
-            current = self._still_current(write.start, writes.with_ids(rows), writes.is_file(vectors, ids))
-            return len(write.add(self._new, current, replace=True))
-
-    def _still_current(
-        self, commit: Commit, batches: Iterable[NewRows], from_file: bool
-    ) -> Iterator[NewRows]:
-        old, first_row = commit.tables[self._old], 0
-        for vectors, ids, _ in batches:
-            check_vectors(vectors, self.dim, commit.state["metric"], first_row)
-            ids = ids.cast(pa.large_string()) if from_file and commit.state["id_type"] == "str" else ids
-            check_id_type(ids, commit.state["id_type"])
-            rows, first_row = writes.find(old, ids), first_row + len(vectors)
-            kept = np.flatnonzero(rows >= 0)
-            kept = kept[old.versions(rows[kept]) <= self._seen]
-            if len(kept):
-                yield NewRows(vectors[kept], ids.take(to_arrow(kept)), old.metadata(rows[kept]))
+            return len(write.add(self._new, still_current(write.start), replace=True))
 
     def upsert(self, old_vectors: Any, new_vectors: Any, *, ids: Any, metadata: Any = None) -> None:
         """Write both models' vectors for these ids in one commit, before or after the swap."""
         from_file = isinstance(ids, os.PathLike)
-        ids = read_ids(ids)
+        ids, metadata = read_ids(ids), list(metadata) if isinstance(metadata, Iterator) else metadata
         with self._handle.writing() as write:
             self._checked(write.start)
             for space, vectors in ((self._old, old_vectors), (self._new, new_vectors)):
@@ -148,24 +186,21 @@ class Migration:
         qrels: Any = None,
         query_ids: Any = None,
         retain: float = 1.0,
-    ) -> None:
+    ) -> dict[str, float]:
         """Make the new model's vectors the ones that `open` serves.
 
-        Given the same judged queries under both models, refuse if nDCG@10 falls below `retain` of the old.
+        Given the same judged queries under both models, refuse if nDCG@10 falls below `retain` of the old,
+        and otherwise return both figures.
         """
-        if any(given is not None for given in (old_queries, new_queries, qrels)):
-            if any(given is None for given in (old_queries, new_queries, qrels)):
+        quality, judged = {}, (old_queries, new_queries, qrels)
+        if any(given is not None for given in (*judged, query_ids)) or retain != 1:
+            if any(given is None for given in judged):
                 raise InputError("to compare quality, swap needs old_queries, new_queries and qrels")
-            self._check_complete(self._handle.latest(), self._new)
-            before, after = (
-                self._quality(*side, qrels, query_ids)
-                for side in ((self._old, old_queries), (self._new, new_queries))
-            )
-            if after < retain * before:
-                raise ModelError(
-                    f"nDCG@10 would fall from {before:.4f} to {after:.4f}, so the model was not swapped"
-                )
+            self._check_complete(commit := self._handle.latest(), self._new)
+            snapshots = [self._handle.snapshot(commit, space) for space in (self._old, self._new)]
+            quality = check_quality(snapshots, [old_queries, new_queries], qrels, query_ids, retain)
         self._activate(self._new)
+        return quality
 
     def rollback(self) -> None:
         """Serve the old model's vectors again. Rows written since the swap need an old vector first."""
@@ -185,15 +220,3 @@ class Migration:
         with self._handle.turn() as commit:
             self._check_complete(commit, space)
             self._handle.store.commit({}, active=space)
-
-    def _quality(self, space: str, queries: Any, qrels: Any, query_ids: Any) -> float:
-        from bitsieve.relevance import mean_ndcg
-
-        commit, queries = self._checked(self._handle.latest()), read_matrix(queries)
-        snapshot = self._handle.snapshot(commit, space)
-        check_vectors(queries, snapshot.table.dim, snapshot.metric, what="query")
-        search = snapshot.search(10, None, None, None, None, rows=True)
-        if search is None:
-            return 0.0
-        rows = search.many(queries, self._handle.threads)[0]
-        return mean_ndcg(to_numpy(snapshot.table.ids(rows.ravel())).reshape(rows.shape), qrels, query_ids)

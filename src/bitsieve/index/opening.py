@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from bitsieve import threads as thread_pool
+from bitsieve.codes.codec import Codec
 from bitsieve.codes.registry import resolve
 from bitsieve.errors import InputError
 from bitsieve.index import writes
 from bitsieve.index.handle import Handle
 from bitsieve.index.index import Index
 from bitsieve.index.migration import new_space_key
-from bitsieve.index.validation import MAX_DIM, check_metric, check_model
+from bitsieve.index.validation import MAX_DIM, check_metric, check_model, check_properties
 from bitsieve.plan import Plan, as_plan, whole_number
 from bitsieve.progress import Progress
 from bitsieve.readers import read
@@ -24,6 +25,8 @@ PathLike = str | os.PathLike[str]
 
 
 def _absolute(path: PathLike) -> Path:
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path) or "\0" in str(path):
+        raise InputError(f"a path is needed, not {path!r:.60}")
     return Path(path).expanduser().resolve()
 
 
@@ -98,11 +101,12 @@ def _make(
     properties: dict[str, Any] | None,
     threads: int | None,
     progress: bool | None,
+    fitted: Codec | None = None,
 ) -> Index:
     check_model(model)
     dim, plan, key = whole_number("dim", dim, 1, MAX_DIM), as_plan(plan), new_space_key()
     resolve(plan, dim, 0)
-    spaces = {key: new_space(model, dim, plan.to_dict(), properties)}
+    spaces = {key: new_space(model, dim, plan.to_dict(), check_properties(properties))}
     state = {
         "metric": check_metric(metric),
         "id_type": None,
@@ -117,5 +121,7 @@ def _make(
             write = writes.Write(store)
             write.add(key, rows, replace=False)
             if write.commit():
-                store.commit({key: handle.upkeep(key).thoroughly()})
+                upkeep = handle.upkeep(key)
+                upkeep.fitted = fitted
+                store.commit({key: upkeep.thoroughly()})
     return open(path, threads=threads, progress=progress)

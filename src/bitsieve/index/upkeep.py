@@ -28,6 +28,8 @@ _DROP_ROWS = 20_000  # with rescore=None, a growing table keeps its rows for ref
 
 
 class Upkeep:
+    fitted: Codec | None = None  # used instead of fitting: a cluster fits once for all its shards
+
     def __init__(self, snapshot: Snapshot, version: int, progress: Progress) -> None:
         self._snapshot, self._version, self._progress = snapshot, version, progress
 
@@ -105,7 +107,7 @@ class Upkeep:
     def _refit(self, table: Table) -> Table:
         metric, threads, plan = self._snapshot.metric, self._snapshot.threads, Plan(**table.state["plan"])
         with threadpool_limits(threads):
-            codec = Codec.fit(plan, metric, LiveVectors(table), threads, self._progress)
+            codec = self.fitted or Codec.fit(plan, metric, LiveVectors(table), threads, self._progress)
         with threadpool_limits(1):  # the threads are ours here
             encoder = Encoder(codec, table, 0, threads, self._progress)
             table = _with_codes(table, encoder.fill(Blocks.allocate(encoder.sizes, codec.words)))

@@ -1,5 +1,6 @@
 """Checks on what users hand in. Each error names the cause and the row."""
 
+import json
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,16 @@ def check_metric(metric: Any) -> str:
 def check_model(model: Any) -> None:
     if model is not None and not (isinstance(model, str) and model):
         raise InputError(f"model must be a name, not {model!r}")
+
+
+def check_properties(properties: Any) -> dict[str, Any]:
+    """A copy, as it will read back."""
+    if properties is not None and not isinstance(properties, dict):
+        raise InputError(f"properties must be a dict, not {type(properties).__name__}")
+    try:
+        return json.loads(json.dumps(properties or {}, allow_nan=False))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InputError(f"properties must be JSON values: {error}") from None
 
 
 def check_vectors(vectors: np.ndarray, dim: int, metric: str, first_row: int = 0, what: str = "row") -> None:

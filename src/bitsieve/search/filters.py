@@ -56,6 +56,18 @@ def matching(table: Table, where: Any) -> Matches:
     return Matches(bits, int(np.bitwise_count(bits.view(np.uint64)).sum()))
 
 
+def is_empty(where: Any, depth: int = 0) -> bool:
+    """Whether a filter passes every row for want of a condition, as `{}` and `{"$and": []}` do."""
+    if not isinstance(where, Mapping) or depth > MAX_DEPTH:
+        return False
+    return all(
+        key in ("$and", "$or")
+        and isinstance(parts, list | tuple)
+        and (all if key == "$and" else any)(is_empty(part, depth + 1) for part in parts)
+        for key, parts in where.items()
+    )
+
+
 def _combined(combine: Any, tests: list[Test]) -> Test:
     if not tests:
         return lambda segment: np.full(segment.count, combine is np.logical_and)

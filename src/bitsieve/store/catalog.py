@@ -154,8 +154,9 @@ class Catalog:
 
     def __init__(self, folder: Path) -> None:
         self.file, self._counter_file = folder / CATALOG, folder / COUNTER
-        if not self.file.is_file():
+        if not os.path.isfile(self.file):
             raise StorageError(f"there is no bitsieve index at {folder}")
+        self._identity = self.file.stat()
         self._reader, self._writer = _Link(self.file, writes=False), _Link(self.file, writes=True)
         weakref.finalize(self, self._reader.close)
         weakref.finalize(self, self._writer.close)
@@ -197,8 +198,22 @@ class Catalog:
                 connection.executemany("INSERT INTO log VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
             with contextlib.suppress(OSError):  # the commit stands whatever happens here
                 os.pwrite(counter, struct.pack("<q", version), 8)
+        except StorageError as error:
+            if getattr(error.__cause__, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL:
+                os.pwrite(counter, struct.pack("<q", version - 1), 0)  # it surely has not happened
+            raise
         finally:
             os.close(counter)
+
+    def announced(self) -> int | None:
+        """`counter[0]` from the file, which may be newer than this handle's mapping."""
+        with contextlib.suppress(FileNotFoundError):
+            return int.from_bytes(self._counter_file.read_bytes()[:8], "little")
+        return None
+
+    def in_place(self) -> bool:
+        """Whether the path still leads to the file that was opened."""
+        return self.file.exists() and os.path.samestat(self.file.stat(), self._identity)
 
     def disk_bytes(self) -> int:
         size = self.file.stat().st_size

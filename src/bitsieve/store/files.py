@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 import numpy as np
 import xxhash
 
-from bitsieve.errors import CorruptionError
+from bitsieve.errors import CorruptionError, StorageError
 from bitsieve.store import system
 
 Entry = dict[str, Any]  # name, size, checksum and, for a file of arrays, arrays
@@ -57,6 +57,8 @@ class StoredFile:
             weakref.finalize(self, os.close, self._descriptor)
         except FileNotFoundError:
             self.missing = True
+        except OSError as error:
+            raise StorageError(f"cannot read {path}: {error.strerror}") from error
 
     def damaged(self, problem: str) -> CorruptionError:
         derived = self.path.suffix in (".codes", ".fit")
@@ -156,10 +158,10 @@ class Folder:
                     (folder / name).unlink()
 
 
-def entries_in(value: Any) -> Iterator[Entry]:
-    """Every file that a part of the catalog names."""
-    if isinstance(value, dict) and "checksum" in value and "size" in value:
-        yield value
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from entries_in(item)
+def entries_in(spaces: dict[str, Any]) -> Iterator[Entry]:
+    """Every file that the catalog names."""
+    for space in spaces.values():
+        entries = [space["dead"], space["queries"]]
+        entries += [space[part]["file"] for part in ("fit", "codes") if space[part]]
+        entries += [segment[kind] for segment in space["segments"] for kind in ("rows", "ids", "meta")]
+        yield from filter(None, entries)

@@ -1,6 +1,7 @@
 """An index on disk: reading its newest commit, and making the next one."""
 
 import contextlib
+import os
 import shutil
 import threading
 import uuid
@@ -38,13 +39,15 @@ def _writing(path: Path) -> Iterator[None]:
 class Store:
     def __init__(self, path: Path) -> None:
         self.path, self.catalog = path, Catalog(path)
-        self._writer = threading.local()
+        self._turn = threading.local()  # its `commit` is the writer's, which no reading thread can set back
         with self.catalog.reading() as reading:
-            originals = reading.state["originals"]
+            originals, self._id = reading.state["originals"], reading.state["id"]
         self.folder = Folder(path, Path(originals) if originals else None)
         self._latest: Commit | None = None
 
     def latest(self) -> Commit:
+        if own := getattr(self._turn, "commit", None):
+            return own
         known = self._latest
         if known is None or self.catalog.counter[0] != known.version:
             known = self._latest = self._read(known)
@@ -55,6 +58,7 @@ class Store:
         while True:
             with self.catalog.reading() as reading:
                 state, logs = reading.state, {}
+                self._check_same(state["id"] == self._id)
                 if known and known.version == state["version"]:
                     return known
                 before = known.tables if known else {}
@@ -77,23 +81,38 @@ class Store:
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
         """Take the writers' turn. Files that no commit names are deleted at its end."""
-        if getattr(self._writer, "active", False):
+        if getattr(self._turn, "commit", None):
             raise StorageError("an index cannot be written from inside another write to it")
-        if not can_write(self.path):
-            raise StorageError(f"{self.path} is read-only")
-        with _writing(self.path), system.locked(self.path / _LOCK):
-            start = self._latest = self._read(self._latest)
-            self._claim_originals()
-            self._writer.active, self.folder.created = True, False
-            try:
-                yield
-            finally:
-                self._writer.active = False
-                with contextlib.suppress(OSError, StorageError):  # the next writer tries again
-                    if self.folder.created or len(self.latest().files) != len(start.files):
-                        # Asks SQLite, because a commit that reported an error may still have happened.
-                        self._latest = self._read(self._latest)
-                        self.folder.remove_all_but({file.entry["name"] for file in self._latest.files})
+        with _writing(self.path):
+            self._check_same(self.catalog.in_place())
+            if not can_write(self.path):
+                raise StorageError(f"{self.path} is read-only")
+            with system.locked(self.path / _LOCK):
+                start = self._read(self._latest)
+                self._claim_originals()
+                self._turn.commit = self._latest = start
+                self.folder.created = False
+                try:
+                    yield
+                finally:
+                    try:
+                        if self.folder.created or len(self._turn.commit.files) != len(start.files):
+                            self._remove_unnamed()
+                    finally:
+                        self._turn.commit = None
+
+    def _remove_unnamed(self) -> None:
+        with contextlib.suppress(OSError, StorageError):  # the next writer tries again
+            # A commit that reported an error may have happened, or may yet when SQLite next recovers
+            # its log. Until another has taken its place, its files must stay.
+            self._turn.commit = self._read(self._turn.commit)
+            if self.catalog.announced() != self._turn.commit.version:
+                self.commit({})
+            self.folder.remove_all_but({file.entry["name"] for file in self._turn.commit.files})
+
+    def _check_same(self, same: bool) -> None:
+        if not same:
+            raise StorageError(f"{self.path} has been deleted or replaced since it was opened; open it again")
 
     def commit(self, tables: dict[str, Table | None], **changes: Any) -> None:
         """Inside `writing`: replace or, with None, remove these spaces, and change other fields."""
@@ -109,16 +128,17 @@ class Store:
         entries = [
             entry for table in kept.values() for entry in table.log if entry.version == state["version"]
         ]
+        files = [self.folder.open(entry) for entry in entries_in(spaces)]
         self.folder.sync()
         self.catalog.commit(state, entries, emptied)
-        self._latest = Commit(state, kept, [self.folder.open(entry) for entry in entries_in(spaces)])
+        self._turn.commit = self._latest = Commit(state, kept, files)
 
     def _claim_originals(self) -> None:
         """A copy of an index must not delete the rows that it shares with the index it came from."""
         if self.folder.originals == self.path:
             return
         marker = self.folder.originals / _OWNER
-        owner = Path(marker.read_text()) if marker.exists() else None
+        owner = Path(os.fsdecode(marker.read_bytes())) if marker.exists() else None
         if owner == self.path:
             return
         if owner and (owner / CATALOG).exists():
@@ -127,7 +147,7 @@ class Store:
                     raise StorageError(
                         f"{self.path} is a copy: its originals belong to {owner}, so it is read-only"
                     )
-        marker.write_text(str(self.path))
+        _mark_owner(self.folder.originals, self.path)
 
     def verify(self) -> Commit:
         """Check everything against its checksum, and name all that is damaged."""
@@ -154,6 +174,8 @@ def creating(path: Path, state: State, originals: Path | None) -> Iterator[Store
     """A store in a hidden folder, which takes the name `path` only when the block has succeeded."""
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
         raise StorageError(f"{path} already exists; choose another path, or delete it first")
+    if path.is_mount():
+        raise StorageError(f"{path} is a mount point; choose a path inside it")
     name = uuid.uuid4().hex
     draft, outside = (
         path.with_name(f".{path.name}.{name}.partial"),
@@ -168,12 +190,12 @@ def creating(path: Path, state: State, originals: Path | None) -> Iterator[Store
                 if outside:
                     outside.mkdir(parents=True)
                     system.sync_folder(outside.parent)
-                Catalog.create(draft, {**state, "originals": outside and str(outside)})
+                Catalog.create(draft, {**state, "id": name, "originals": outside and str(outside)})
                 with contextlib.closing(Store(draft)) as store:
                     yield store
                 system.sync_folder(draft)
                 if outside:
-                    (outside / _OWNER).write_text(str(path))
+                    _mark_owner(outside, path)
                 system.rename(draft, path)
         except BaseException:
             if draft.exists():
@@ -183,6 +205,12 @@ def creating(path: Path, state: State, originals: Path | None) -> Iterator[Store
             raise
         (path / "building").unlink()
         system.sync_folder(path.parent)
+
+
+def _mark_owner(originals: Path, index: Path) -> None:
+    with open(originals / _OWNER, "wb") as file:
+        system.write(file, os.fsencode(index))
+        system.sync(file)
 
 
 def _remove_abandoned(path: Path, originals: Path | None) -> None:
