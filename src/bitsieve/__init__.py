@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from bitsieve.errors import (
+    ClusterError,
     CorruptionError,
     Error,
     InputError,
@@ -21,6 +22,9 @@ if TYPE_CHECKING:
     from bitsieve.index.index import Index
     from bitsieve.index.migration import Migration
     from bitsieve.index.opening import build, create, open
+    from bitsieve.tuning.evaluation import evaluate
+    from bitsieve.tuning.report import Report
+    from bitsieve.tuning.tuner import tune
 
 # Loaded on first use, so that `bitsieve --help` does not wait for NumPy and Numba.
 _HOMES = {
@@ -29,10 +33,14 @@ _HOMES = {
     "Migration": "index.migration",
     "build": "index.opening",
     "create": "index.opening",
+    "evaluate": "tuning.evaluation",
+    "tune": "tuning.tuner",
+    "Report": "tuning.report",
     "open": "index.opening",
 }
 
 __all__ = [
+    "ClusterError",
     "CorruptionError",
     "Error",
     "Hits",
@@ -43,16 +51,21 @@ __all__ = [
     "ModelError",
     "Plan",
     "RecallWarning",
+    "Report",
     "StorageError",
     "UnknownIdError",
     "VersionError",
     "build",
     "create",
+    "evaluate",
     "open",
+    "tune",
 ]
 
 
 def __getattr__(name: str) -> Any:
+    if name == "cluster":
+        return importlib.import_module("bitsieve.cluster")
     if name not in _HOMES:
         raise AttributeError(f"module 'bitsieve' has no attribute {name!r}")
     globals()[name] = getattr(importlib.import_module(f"bitsieve.{_HOMES[name]}"), name)

@@ -6,7 +6,7 @@ import warnings
 
 import typer
 
-from bitsieve.cli import inspecting, migrating, searching, writing
+from bitsieve.cli import inspecting, migrating, searching, tuning, writing
 from bitsieve.errors import Error
 
 app = typer.Typer(
@@ -18,6 +18,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (
+    tuning.demo,
+    tuning.tune,
     writing.build,
     writing.create,
     searching.search,
@@ -32,6 +34,7 @@ for command in (
     writing.calibrate,
 ):
     app.command()(command)
+app.command("eval")(tuning.evaluate)
 app.add_typer(migrating.app, name="migrate")
 
 

@@ -1,10 +1,11 @@
 """The choice: walk up from the cheapest setting and take the first that clears every budget."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
+from bitsieve.plan import Plan
 from bitsieve.tuning.goal import Goal
 from bitsieve.tuning.intervals import Z_INTERVAL, guard_multiplier, paired_share
 from bitsieve.tuning.trial import Trial
@@ -35,7 +36,8 @@ def rules_broken(trial: Trial, goal: Goal) -> list[str]:
 
 def overruns(trial: Trial, goal: Goal) -> dict[str, float]:
     """The resource budgets that a setting exceeds, and by what factor."""
-    budgets = {"memory": (trial.ram_bytes, goal.memory_bytes), "latency": (trial.p95_ms, goal.latency_ms)}
+    latency = goal.latency_ms if trial.run.timed_as_built else None
+    budgets = {"memory": (trial.ram_bytes, goal.memory_bytes), "latency": (trial.p95_ms, latency)}
     return {name: used / limit for name, (used, limit) in budgets.items() if limit and used > limit}
 
 
@@ -44,24 +46,40 @@ def _lower_bound(share: np.ndarray, error: np.ndarray, contenders: np.ndarray) -
     return (share.clip(max=1) - guard_multiplier(contenders) * error).clip(min=0)
 
 
+def _contenders(share: np.ndarray, error: np.ndarray, affordable: np.ndarray, retain: float) -> np.ndarray:
+    return (affordable & (share + Z_INTERVAL * error >= retain)).cumsum(axis=-1)
+
+
 def _floors(share: np.ndarray, error: np.ndarray, affordable: np.ndarray, retain: float) -> np.ndarray:
     """The share that each setting is trusted to keep. The last axis is the walk, cheapest first.
 
     Every setting passed on the way that was within reach of the target was another chance to be lucky, so it
     widens the margin of those after it. Hopeless settings do not: a larger sweep should not cost more RAM.
     """
-    contenders = affordable & (share + Z_INTERVAL * error >= retain)
-    return _lower_bound(share, error, contenders.cumsum(axis=-1))
+    return _lower_bound(share, error, _contenders(share, error, affordable, retain))
 
 
 class Choice:
-    def __init__(self, trials: Iterable[Trial], baseline: Trial, goal: Goal) -> None:
-        self.goal, self.baseline = goal, baseline
-        self.trials = sorted([*trials, baseline], key=lambda t: (t.ram_bytes, t.p50_ms, t.run.shortlist))
+    """`built` has the results of the settings that were really built; `skipped` ones were passed over."""
+
+    def __init__(
+        self,
+        trials: Iterable[Trial],
+        baseline: Trial,
+        goal: Goal,
+        built: Mapping[Trial, Trial] | None = None,
+        skipped: Collection[Trial] = (),
+    ) -> None:
+        self.goal, self.baseline, self.built, self._skipped = goal, baseline, built or {}, skipped
+        self.trials = sorted(
+            [*trials, baseline], key=lambda t: (t.ram_bytes, t.p50_ms, t.run.shortlist, t.disk_bytes)
+        )
         self.allowed = [trial for trial in self.trials if not rules_broken(trial, goal)]
         self._affordable = np.array([not (rules_broken(t, goal) or overruns(t, goal)) for t in self.trials])
         share, error = np.array([(trial.share, trial.error) for trial in self.trials]).T
-        self._floor = dict(zip(self.trials, _floors(share, error, self._affordable, goal.retain).tolist()))
+        contenders = _contenders(share, error, self._affordable, goal.retain)
+        self._contenders = dict(zip(self.trials, contenders))
+        self._floor = dict(zip(self.trials, _lower_bound(share, error, contenders).tolist()))
         self.chosen = next((trial for trial in self.allowed if not self.failures(trial)), None)
 
     def floor(self, trial: Trial) -> float:
@@ -70,14 +88,33 @@ class Choice:
             return self._floor[trial]
         return float(_lower_bound(np.array(trial.share), np.array(trial.error), np.array(len(self.trials))))
 
+    def built_floor(self, trial: Trial, built: Trial) -> float:
+        """The guarded share of a setting's build, which keeps the setting's place in the walk."""
+        return float(_lower_bound(*map(np.array, (built.share, built.error, self._contenders[trial]))))
+
+    def keeps_quality(self, trial: Trial, built: Trial) -> bool:
+        return self.built_floor(trial, built) >= self.goal.retain - _ROUNDING
+
+    def holds(self, trial: Trial, built: Trial) -> bool:
+        return self.keeps_quality(trial, built) and not overruns(built, self.goal)
+
+    def plan_for(self, trial: Trial) -> Plan:
+        return self.built[trial].run.plan if trial in self.built else trial.plan_to_build()
+
     def failures(self, trial: Trial) -> list[str]:
-        """Any of "quality", "luck" (only the average passes), "memory", "latency", "shortlist", "lossy"."""
+        """Why a setting does not clear. docs/tuning.md lists the values."""
         needed = self.goal.retain - _ROUNDING
         quality = ["quality"] if trial.share < needed else ["luck"] if self.floor(trial) < needed else []
-        return [*quality, *overruns(trial, self.goal), *rules_broken(trial, self.goal)]
+        failed = trial in self.built and not self.holds(trial, self.built[trial])
+        later = ["built"] if failed else ["skipped"] if trial in self._skipped else []
+        return [*quality, *overruns(trial, self.goal), *rules_broken(trial, self.goal), *later]
 
     def near_misses(self) -> list[Trial]:
         """When nothing clears: the best quality within the budgets, and the least overrun at the quality."""
+        if self.built:
+            return [
+                min(self.built, key=lambda t: max(overruns(self.built[t], self.goal).values(), default=1))
+            ]
         within = [trial for trial in self.allowed if not overruns(trial, self.goal)]
         good = [trial for trial in self.allowed if not {"quality", "luck"} & set(self.failures(trial))]
         best = max(within, key=self.floor, default=None)

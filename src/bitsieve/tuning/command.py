@@ -6,7 +6,7 @@ import shlex
 from bitsieve.plan import Plan
 from bitsieve.tuning.dataset import Dataset
 
-_FLAGS = ("encoding", "dims", "bits", "code_bytes", "center", "rotate", "recall", "shortlist")
+_FLAGS = ("encoding", "dims", "bits", "code_bytes", "center", "rotate", "spill", "recall", "shortlist")
 _PLAN_FILE = "bitsieve-plan.json"
 
 
@@ -19,6 +19,11 @@ def build_command(plan: Plan, dataset: Dataset, plan_path: str | None = None) ->
     words = ["bitsieve", "build", "docs.idx", _path(dataset.vectors_path)]
     if dataset.ids_path:
         words += ["--ids", _path(dataset.ids_path)]
+    for option, column in {
+        "--vector-column": dataset.vector_column,
+        "--id-column": dataset.id_column,
+    }.items():
+        words += [f"{option}={column}"] if column else []
     if dataset.metric != "cosine":
         words += ["--metric", dataset.metric]
     if plan_path:

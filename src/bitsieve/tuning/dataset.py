@@ -16,6 +16,9 @@ class Dataset:
     synthetic: bool = False
     texts: Sequence[str] | None = None  # by row, shown beside results
     query_texts: Sequence[str] | None = None
-    vectors_path: str = "VECTORS"  # this and the next two go into the command that builds the plan
+    swept_rows: int | None = None
+    vectors_path: str = "VECTORS"  # this and the rest go into the command that builds the plan
     ids_path: str | None = None
     plan_path: str | None = None
+    vector_column: str | None = None
+    id_column: str | None = None

@@ -43,7 +43,7 @@ class Goal:
                 raise InputError(f"{name} must be the price of a GB for a month, not {price!r}")
         deepest = SHORTLIST_PER_RESULT * k if max_shortlist is None else max_shortlist
         return cls(
-            rows=whole_number("rows", rows, 1, 10**15),
+            rows=whole_number("rows", rows, 1, 10**12),
             k=k,
             retain=float(retain),
             memory_bytes=None if memory is None else parse_bytes(memory),

@@ -1,14 +1,16 @@
 """`Report`: what `tune` found, for people and for programs."""
 
+import contextlib
 import csv
 import io
 import json
 import os
-from collections.abc import Iterable
-from dataclasses import asdict
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, replace
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 
@@ -22,10 +24,15 @@ from bitsieve.tuning.dataset import Dataset
 from bitsieve.tuning.diagnosis import Diagnosis
 from bitsieve.tuning.equivalents import equivalents
 from bitsieve.tuning.frontier import knee, pareto_frontier
+from bitsieve.tuning.live import LiveServer
 from bitsieve.tuning.losses import Losses, worst_queries
 from bitsieve.tuning.trial import Run, Scorer, Trial
 
+if TYPE_CHECKING:
+    from bitsieve.tuning.bench import Bench
+
 FORMATS = (".html", ".json", ".csv")
+_BUILT_FIGURES = ("ndcg", "share", "recall", "p50_ms", "p95_ms", "ram_bytes", "disk_bytes")
 
 
 def report_format(path: str | os.PathLike[str]) -> str:
@@ -39,24 +46,35 @@ class Report:
     """`plan` is the recommendation, or None if nothing clears. `trials` has every setting, cheapest first."""
 
     def __init__(
-        self, dataset: Dataset, scorer: Scorer, runs: Iterable[Run], diagnosis: Diagnosis | None = None
+        self,
+        dataset: Dataset,
+        scorer: Scorer,
+        runs: Iterable[Run],
+        diagnosis: Diagnosis | None = None,
+        settle: Callable[[Choice], Choice] = lambda choice: choice,
+        bench: "Bench | None" = None,
     ) -> None:
+        self._bench = bench
         self.dataset, self.diagnosis, self._scorer = dataset, diagnosis, scorer
         self.goal, self.measure, self.baseline = scorer.goal, scorer.measure, scorer.baseline
-        self.choice = Choice(map(scorer.score, runs), self.baseline, self.goal)
+        self.choice = settle(Choice(map(scorer.score, runs), self.baseline, self.goal))
         self.trials, self.chosen = self.choice.trials, self.choice.chosen
-        self.plan: Plan | None = self.chosen.plan_to_build() if self.chosen else None
-        self.command = build_command(self.plan, dataset, dataset.plan_path) if self.plan else None
+        self.plan: Plan | None = self.choice.plan_for(self.chosen) if self.chosen else None
+        self.built = self.choice.built.get(self.chosen) if self.chosen else None
         self.frontier = pareto_frontier(self.choice.allowed)
         self.knee = knee(self.frontier)
         self.holdout = self.choice.holdout() if self.chosen else None
         self.headline = wording.headline(self.choice, self.measure)
         self.explanation = wording.explanation(self.choice, self.holdout)
-        self.cautions = wording.cautions(scorer, dataset)
+        self.cautions = wording.cautions(scorer, dataset, self.trials)
         self.disagreements = wording.disagreements(self.choice, scorer)
 
     def __repr__(self) -> str:
         return f"<Report of {len(self.trials)} settings. {self.headline}>"
+
+    @property
+    def command(self) -> str | None:
+        return build_command(self.plan, self.dataset, self.dataset.plan_path) if self.plan else None
 
     def show(self, console: Console | None = None) -> None:
         """Print the recommendation, a short table and the command."""
@@ -69,10 +87,26 @@ class Report:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a .html, .json or .csv file."""
         text = {".html": self.to_html, ".json": self.to_json, ".csv": self.to_csv}[report_format(path)]()
-        try:
-            Path(path).write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
-        except OSError as error:
-            raise StorageError(f"cannot write the report to {os.fspath(path)!r}: {error.strerror}") from None
+        _write(path, text, "report")
+
+    def save_plan(self, path: str | os.PathLike[str]) -> None:
+        """Write the plan as JSON. From then on, `command` names this file."""
+        if self.plan is None:
+            raise InputError(f"there is no plan to save. {self.headline}")
+        _write(path, self.plan.to_json() + "\n", "plan")
+        self.dataset = replace(self.dataset, plan_path=os.fspath(path))
+
+    def server(self, port: int = 0) -> LiveServer:
+        """A loopback server of the live page, not yet started."""
+        if self._bench is None:
+            raise InputError("serving needs the rows: pass live=True to tune")
+        return LiveServer(self, self._bench, port)
+
+    def serve(self, port: int = 0) -> None:
+        """Show the live page until interrupted."""
+        with self.server(port) as server, contextlib.suppress(KeyboardInterrupt):
+            print(f"The report is live at {server.url} (Ctrl+C stops it)", file=sys.stderr, flush=True)
+            server.serve_forever()
 
     def to_dict(self) -> dict[str, Any]:
         dataset, diagnosis = self.dataset, self.diagnosis
@@ -80,6 +114,7 @@ class Report:
             "headline": self.headline,
             "plan": self.plan and self.plan.to_dict(),
             "command": self.command,
+            "built": self.built and {name: getattr(self.built, name) for name in _BUILT_FIGURES},
             "explanation": self.explanation,
             "cautions": self.cautions,
             "disagreements": self.disagreements,
@@ -141,6 +176,7 @@ class Report:
             "shortlist_recall": run.shortlist_recall,
             **{name: getattr(trial, name) for name in ("p50_ms", "p95_ms", "ram_bytes", "disk_bytes")},
             "monthly_bill": trial.monthly_bill,
+            "screened": run.screened,
             "fails": self.choice.failures(trial),
             "chosen": trial is self.chosen,
             "baseline": trial is self.baseline,
@@ -160,7 +196,7 @@ class Report:
                 "encoding": wording.encoding_name(trial.run.plan),
                 "size": wording.size_name(trial.run.plan),
                 "reasons": wording.reasons(self.choice, trial),
-                "command": build_command(trial.plan_to_build(), self.dataset),
+                "command": build_command(self.choice.plan_for(trial), self.dataset),
                 "equivalents": self._equivalents(trial),
                 "losses": losses.of(trial),
                 "queries_worse": int((trial.scores < self.baseline.scores).sum()),
@@ -169,6 +205,13 @@ class Report:
             for trial in trials
         ]
         return {"trials": records, "queries": losses.queries, "documents": losses.documents}
+
+
+def _write(path: str | os.PathLike[str], text: str, what: str) -> None:
+    try:
+        Path(path).write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+    except OSError as error:
+        raise StorageError(f"cannot write the {what} to {os.fspath(path)!r}: {error.strerror}") from None
 
 
 def _inert(cell: Any) -> Any:

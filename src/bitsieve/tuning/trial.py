@@ -36,6 +36,8 @@ class Run:
     disk: Footprint
     shortlist: int = 0  # rows rescored for a query; 0 when the codes alone rank
     shortlist_recall: float | None = None
+    screened: bool = False  # on a subset of the rows, which flatters it
+    timed_as_built: bool = True  # or else as a scan, where `build` would partition
 
 
 @dataclass(frozen=True, eq=False)

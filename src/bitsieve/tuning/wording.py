@@ -42,6 +42,7 @@ def size_name(plan: Plan) -> str:
 def setting_name(trial: Trial) -> str:
     plan, shortlist = trial.run.plan, trial.run.shortlist
     depth = f"rescoring {shortlist:,}" if shortlist else "no rescoring"
+    depth = f"recall target {plan.recall:g}" if plan.recall else depth
     return f"{encoding_name(plan)}, {size_name(plan)}, {depth}"
 
 
@@ -57,7 +58,13 @@ def reasons(choice: Choice, trial: Trial) -> list[str]:
         f"{format_milliseconds(goal.latency_ms or 0)}",
         "shortlist": f"reads more than {goal.max_shortlist:,} rows from disk a query",
         "lossy": "does not keep the original vectors",
+        "skipped": "was not built, since a setting of about its size had failed",
     }
+    if built := choice.built.get(trial):
+        texts["built"] = (
+            f"does not hold once built: it can be trusted with {percent(choice.built_floor(trial, built))} "
+            f"and takes {format_milliseconds(built.p95_ms)} at p95"
+        )
     return [texts[failure] for failure in choice.failures(trial)]
 
 
@@ -65,6 +72,7 @@ def headline(choice: Choice, measure: str) -> str:
     goal, chosen, baseline = choice.goal, choice.chosen, choice.baseline
     if chosen is None:
         return f"No setting keeps {target(goal.retain)} of {measure} within the budgets."
+    chosen = choice.built.get(chosen, chosen)
     ram = f"{format_bytes(chosen.ram_bytes)} of RAM for {goal.rows:,} rows"
     if chosen is baseline:
         return (
@@ -82,11 +90,18 @@ def explanation(choice: Choice, holdout: Holdout | None) -> list[str]:
     if chosen is None:
         return _nothing_clears(choice)
     lines = []
+    if built := choice.built.get(chosen):
+        lines.append(
+            f"This plan was built and searched: recall {percent(built.recall)}, "
+            f"{format_milliseconds(built.p95_ms)} at p95. It comes from the setting "
+            f'"{setting_name(chosen)}", which keeps {percent(chosen.share)}.'
+        )
     if chosen is not choice.baseline:
-        low, high = chosen.interval
+        low, high = (built or chosen).interval
+        floor = choice.built_floor(chosen, built) if built else choice.floor(chosen)
         lines.append(
             f"The 95% interval is {percent(low)} to {percent(high)}. Allowing for luck among the settings "
-            f"tried, it can be trusted with {percent(choice.floor(chosen))}; the target is "
+            f"tried, it can be trusted with {percent(floor)}; the target is "
             f"{target(goal.retain)}."
         )
     cheaper = [trial for trial in choice.allowed if trial.ram_bytes < chosen.ram_bytes]
@@ -101,9 +116,9 @@ def explanation(choice: Choice, holdout: Holdout | None) -> list[str]:
             f"on the queries left out, and reached the target in {holdout.held:.0%} of them (without the "
             f"guard against luck: {percent(holdout.unguarded_share)}, in {holdout.unguarded_held:.0%})."
         )
-    if (plan := chosen.plan_to_build()) != chosen.run.plan:
+    if (plan := choice.plan_for(chosen)).recall:
         lines.append(
-            f"The plan turns the recall measured here into a target ({plan.recall:g}) in place of a fixed "
+            f"The plan has a recall target ({plan.recall:g}) in place of a fixed "
             "shortlist, so the index searches deeper as the corpus grows."
         )
     return lines
@@ -133,7 +148,7 @@ def _nothing_clears(choice: Choice) -> list[str]:
     return lines
 
 
-def cautions(scorer: Scorer, dataset: Dataset) -> list[str]:
+def cautions(scorer: Scorer, dataset: Dataset, trials: list[Trial]) -> list[str]:
     """What limits the evidence."""
     judgments, goal, lines = scorer.judgments, scorer.goal, []
     if dataset.synthetic:
@@ -154,6 +169,16 @@ def cautions(scorer: Scorer, dataset: Dataset) -> list[str]:
         lines.append(
             f"Too few {'judged ' if judgments else ''}queries ({len(scorer.queries)}) to tell close settings "
             f"apart, so the choice errs on the large side. {ENOUGH_QUERIES} to 500 is the usual advice."
+        )
+    if dataset.swept_rows and dataset.swept_rows < len(dataset.ids):
+        lines.append(
+            f"Settings were screened on {dataset.swept_rows:,} rows: the queries' nearest neighbours and a "
+            "uniform sample. That flatters them, so each that led was measured again on all rows."
+        )
+    if not all(trial.run.timed_as_built for trial in trials):
+        lines.append(
+            "The settings' latencies are those of a scan. An index of this size is partitioned, so only the "
+            "plan as built is held to the latency budget."
         )
     if goal.rows != len(dataset.ids):
         lines.append(
