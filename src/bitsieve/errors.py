@@ -29,6 +29,10 @@ class VersionError(StorageError):
     """The index is in a format that this release does not know."""
 
 
+class ClusterError(StorageError):
+    """Ray, or a shard of a cluster, did not answer."""
+
+
 class MissingExtraError(Error, ImportError):
     """A feature needs an optional dependency."""
 

@@ -1,0 +1,1 @@
+"""Sharded build and search on Ray."""
