@@ -39,7 +39,7 @@ RIVALS: dict[str, dict[str, tuple[float | None, float]]] = {
 
 def plan_fields(encoding: str, dim: int) -> ours.Fields:
     sizes = {"rabitq": {"bits": 1}, "pq": {"bits": 4, "code_bytes": dim // 8}}
-    return {"encoding": encoding, "partitions": 0, "rescore": None} | sizes.get(encoding, {})
+    return {"encoding": encoding, "partitions": 0, "rescore": None, "shortlist": 0} | sizes.get(encoding, {})
 
 
 def milliseconds(on: Callable[[int], Search], data: Dataset, args: Namespace) -> dict[tuple[int, str], float]:
