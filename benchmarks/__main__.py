@@ -103,6 +103,10 @@ COMMANDS: dict[str, tuple[str, Options]] = {
         },
     ),
     "startup": ("time to --help and to a first search", data("dictionary") | OURS),
+    "tuning": (
+        "the sweep on SciFact and on --data, a loop over faiss, and the demo",
+        data("generated") | {"--parts": some_of(["scifact", "faiss", "demo", "large"], "scifact,demo")},
+    ),
     "plots": (
         "draw the last partitioned results",
         {"--out": value(Path, folders.CHECKOUT / "docs" / "img", "folder for the PNG files")},
