@@ -6,7 +6,7 @@ import warnings
 
 import typer
 
-from bitsieve.cli import inspecting, migrating, searching, tuning, writing
+from bitsieve.cli import inspecting, migrating, searching, serving, tuning, writing
 from bitsieve.errors import Error
 
 app = typer.Typer(
@@ -32,6 +32,7 @@ for command in (
     writing.compact,
     writing.recompress,
     writing.calibrate,
+    serving.serve,
 ):
     app.command()(command)
 app.command("eval")(tuning.evaluate)

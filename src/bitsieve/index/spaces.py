@@ -1,0 +1,65 @@
+"""Following an index through a change of model, for a process that outlives the change."""
+
+import copy
+
+from bitsieve.errors import ModelError
+from bitsieve.index.index import Index
+from bitsieve.index.migration import Migration
+
+
+class Spaces:
+    """An `Index` for each model whose vectors the store holds now. They share `index`'s files."""
+
+    def __init__(self, index: Index) -> None:
+        self._first, self._held = index, {index._space: index}
+        self._swapped = False
+
+    def active(self) -> Index:
+        commit = self._first._handle.latest()
+        key = commit.state["active"]
+        if key != self._first._space or commit.state.get("swapped"):
+            self._swapped = True
+        if len(self._held) > len(commit.tables):  # a dropped space's files stay open while it is held
+            self._held = {key: index for key, index in self._held.items() if key in commit.tables}
+            self._first._current = (-2, None)
+        return self._held.get(key) or self._pin(key)
+
+    def of(self, model: str | None) -> Index:
+        """The index for vectors of `model`, which may go unnamed only if there has been no swap."""
+        active = self.active()
+        if model is None and self.swapped:
+            raise ModelError(
+                f"the index has changed model, so name your vectors' model: now {active.model!r}"
+            )
+        if model is None or model == active.model:
+            return active
+        for key, table in self._first._handle.latest().tables.items():
+            if table.state["model"] == model:
+                return self._held.get(key) or self._pin(key)
+        active._check_model(model)
+        return active
+
+    @property
+    def swapped(self) -> bool:
+        commit = self._first._handle.latest()
+        return self._swapped or bool(commit.state["migration"] and Migration.status(commit)["swapped"])  # type: ignore[index]
+
+    def _pin(self, key: str) -> Index:
+        table, index = self._first._handle.latest().tables.get(key), copy.copy(self._first)
+        if table is None:
+            raise ModelError("the migration has just been finished; try again")
+        index._space, index.model, index.dim = key, table.state["model"], table.dim
+        index._shape, index._current = (table.dim,), (-2, None)
+        self._held = self._held | {key: index}
+        return index
+
+
+def seen_version(migration: Migration) -> int:
+    """The commit that the last `migrate()` or `pending()` saw."""
+    return migration._seen
+
+
+def as_of(migration: Migration, version: int) -> Migration:
+    """Make `add` leave out what was rewritten after `version`, which another process may have seen."""
+    migration._seen = min(version, migration._seen)
+    return migration
