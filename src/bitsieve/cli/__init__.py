@@ -6,7 +6,7 @@ import warnings
 
 import typer
 
-from bitsieve.cli import inspecting, migrating, searching, serving, tuning, writing
+from bitsieve.cli import clustering, inspecting, migrating, searching, serving, tuning, writing
 from bitsieve.errors import Error
 
 app = typer.Typer(
@@ -37,6 +37,7 @@ for command in (
     app.command()(command)
 app.command("eval")(tuning.evaluate)
 app.add_typer(migrating.app, name="migrate")
+app.add_typer(clustering.app, name="cluster")
 
 
 def main() -> None:

@@ -5,6 +5,7 @@ import inspect
 import json
 import re
 from collections.abc import Callable
+from contextvars import ContextVar
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -54,11 +55,14 @@ Probes = Annotated[int | None, Option(help="Scan this many lists instead.")]
 _COMPARISONS = {"=": "$in", "==": "$in", "!=": "$nin", "<": "$lt", "<=": "$lte", ">": "$gt", ">=": "$gte"}
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,30})(\.\d+)?([eE][-+]?\d+)?")
 
+# Set by the `cluster` commands, which are these commands on another kind of index.
+opener: ContextVar[Callable[..., Any]] = ContextVar("opener")
+
 
 def open_index(path: Path, **options: Any) -> "Index":
     import bitsieve
 
-    return bitsieve.open(path, progress=True, **options)
+    return opener.get(functools.partial(bitsieve.open, progress=True))(path, **options)
 
 
 def _plan_from(
