@@ -83,7 +83,7 @@ def read_array(array: np.ndarray) -> Source:
     if array.ndim != 2:
         raise InputError(f"vectors must have the shape (rows, dimensions), not {array.shape}")
     if type(array) is not np.ndarray and hasattr(array, "filled"):  # masked values are missing values
-        array = array.astype(np.float32).filled(np.nan)
+        array = np.ma.filled(array.astype(np.float32), np.nan)
     return _sliced(array, array.shape[1])
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,7 @@ BATCH_BYTES = 16 << 20
 PARSED_BATCH_BYTES = 4 << 20
 
 T = TypeVar("T")
-Metadata = pa.Table | list[dict[str, Any] | None]
+Metadata: TypeAlias = pa.Table | list[dict[str, Any] | None]
 
 
 @dataclass(frozen=True)

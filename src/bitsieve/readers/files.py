@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from bitsieve.errors import InputError
-from bitsieve.readers import archives, binary, delimited, records, tables, words
+from bitsieve.readers import archives, binary, delimited, faiss_index, records, tables, words
 from bitsieve.readers.batch import Batch, Request, Source
 from bitsieve.readers.disk import reading, suffix
 from bitsieve.readers.layout import listed
@@ -29,6 +29,7 @@ _FORMATS: list[tuple[tuple[str, ...], Reader]] = [
     ((".txt", ".vec"), words.read_words),
     ((".safetensors",), archives.read_safetensors),
     ((".hdf5", ".h5"), archives.read_hdf5),
+    ((".faiss", ".index"), faiss_index.read_faiss),
     (tuple(binary.VECS), binary.read_vecs),
     (tuple(binary.BINS), binary.read_bin),
 ]

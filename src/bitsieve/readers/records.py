@@ -2,8 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import closing
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -29,11 +28,9 @@ def json_values(path: Path) -> Iterator[Any]:
                 value = json.load(file)
             yield from value if isinstance(value, list) else [value]
             return
-        if position == 0 and isinstance(value, list):
-            with closing(text_lines(path)) as again:
-                if next(again) and next(again, None) is None:
-                    yield from value
-                    return
+        if position == 0 and isinstance(value, list) and not any(islice(text_lines(path), 1, 2)):
+            yield from value
+            return
         yield value
 
 

@@ -16,6 +16,7 @@ from bitsieve.readers.batch import Batch, Request, Source
 from bitsieve.readers.buffers import is_number
 from bitsieve.readers.files import find_files, read_file
 from bitsieve.readers.lists import Queue, as_metadata, metadata_parts, read_ids
+from bitsieve.readers.pgvector import read_pgvector
 from bitsieve.readers.records import read_records
 from bitsieve.readers.tables import is_table, read_stream, read_table
 from bitsieve.readers.urls import redact
@@ -99,6 +100,8 @@ def _open_items(items: Iterable[Any], request: Request) -> Iterator[Batch]:
 
 
 def _open_location(location: str, request: Request) -> list[Source]:
+    if re.match(r"postgres(ql)?(\+\w+)?://", location):
+        return [read_pgvector(location, request)]
     if re.match(r"[\w+]{2,}://", location):
         raise InputError(f"{redact(location)}: only postgresql:// URLs are read; download the file first")
     return [read_file(path, request) for path in find_files(location)]
