@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option, Typer
 
+from bitsieve.cli import embedding
 from bitsieve.cli import options as o
 from bitsieve.cli.output import print_fields, print_json, printable
 
@@ -18,7 +19,9 @@ app = Typer(
     help="Change the embedding model: start, backfill, swap, finish.",
     no_args_is_help=True,
     rich_markup_mode=None,
+    cls=embedding.EmbedByDefault,
 )
+app.command("embed")(embedding.migrate)
 
 
 @contextlib.contextmanager

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import bitsieve
+from bitsieve.cli import embedding as e
 from bitsieve.cli import options as o
 from bitsieve.cli.output import print_fields
 
@@ -26,13 +27,18 @@ def build(
     metadata: o.MetadataFile = None,
     vector_column: o.VectorColumn = None,
     id_column: o.IdColumn = None,
+    embed: e.Embed = None,
+    text_column: e.TextColumn = None,
+    query_prompt: e.QueryPrompt = None,
+    document_prompt: e.DocumentPrompt = None,
+    embed_cache: e.EmbedCache = None,
     metric: o.Metric = "cosine",
     model: o.Model = None,
     originals: o.Originals = None,
     threads: o.Threads = None,
     as_json: o.Json = False,
 ) -> None:
-    """Make an index from vectors.
+    """Make an index from vectors, or from text with --embed.
 
     Example: bitsieve build docs.idx base.npy --ids ids.txt
     """
@@ -42,7 +48,8 @@ def build(
         "vector_column": vector_column,
         "id_column": id_column,
     }
-    with bitsieve.build(
+    text = e.TextOptions(embed, text_column, query_prompt, document_prompt, embed_cache)
+    with text.build(
         path,
         vectors,
         **rows,
@@ -82,14 +89,25 @@ def _row_command(name: str, summary: str) -> Callable[..., None]:
         metadata: o.MetadataFile = None,
         vector_column: o.VectorColumn = None,
         id_column: o.IdColumn = None,
+        embed: e.Embed = None,
+        text_column: e.TextColumn = None,
+        query_prompt: e.QueryPrompt = None,
+        document_prompt: e.DocumentPrompt = None,
+        embed_cache: e.EmbedCache = None,
         model: o.Model = None,
         threads: o.Threads = None,
         as_json: o.Json = False,
     ) -> None:
         with o.open_index(path, model=model, threads=threads) as index:
-            write = getattr(index, name)
-            written = write(
-                vectors, ids=ids, metadata=metadata, vector_column=vector_column, id_column=id_column
+            text = e.TextOptions(embed, text_column, query_prompt, document_prompt, embed_cache)
+            written = text.write(
+                name,
+                index,
+                vectors,
+                ids=ids,
+                metadata=metadata,
+                vector_column=vector_column,
+                id_column=id_column,
             )
             print_fields({"written": len(written), "rows": len(index)}, as_json)
 

@@ -1,5 +1,7 @@
-"""Text in, text out: embedding documents and questions with a model that the index remembers."""
+"""Embedding documents and questions with a model that the index remembers."""
 
 from bitsieve.text.embedder import Embedder, embedder_of
+from bitsieve.text.indexing import add, build, search, upsert
+from bitsieve.text.migrating import migrate
 
-__all__ = ["Embedder", "embedder_of"]
+__all__ = ["Embedder", "add", "build", "embedder_of", "migrate", "search", "upsert"]
