@@ -102,6 +102,15 @@ COMMANDS: dict[str, tuple[str, Options]] = {
             "--fed-batch": value(int, 500, "rows in each batch fed"),
         },
     ),
+    "inputs": (
+        "file readers and framework adapters",
+        BUDGET
+        | {
+            "--parts": some_of(["readers", "adapters"]),
+            "--rows": value(int, 300_000, "rows in each file"),
+            "--nodes": value(int, 10_000, "documents behind each adapter"),
+        },
+    ),
     "startup": ("time to --help and to a first search", data("dictionary") | OURS),
     "tuning": (
         "the sweep on SciFact and on --data, a loop over faiss, and the demo",

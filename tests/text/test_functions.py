@@ -166,5 +166,5 @@ def test_a_beir_folder_embeds_the_judged_queries_of_its_test_split(tmp_path, wor
     saved(tmp_path / "qrels/train.tsv", "query-id\tcorpus-id\tscore\nq1\t007\t1\n")
     saved(tmp_path / "qrels/test.tsv", "query-id\tcorpus-id\tscore\nq2\t8\t1\n")
     found = embed_collection(tmp_path, embed=words())
-    assert (found.ids, found.query_ids, found.qrels) == (["007", "8", "9"], ["q2"], {"q2": {"8": 1}})
-    np.testing.assert_allclose(found.queries, words()(["whale"]), rtol=1e-6)
+    assert (found["ids"], found["query_ids"], found["qrels"]) == (["007", "8", "9"], ["q2"], {"q2": {"8": 1}})
+    np.testing.assert_allclose(found["queries"], words()(["whale"]), rtol=1e-6)

@@ -63,12 +63,27 @@ class TextOptions:
 
     def build(self, path: Path, source: str, **options: Any) -> "bitsieve.Index":
         if self.embed is None:
-            if self != TextOptions():
-                raise InputError("to build from text, name the model with --embed")
+            self._check_unused()
             return bitsieve.build(path, source, **options)
         from bitsieve import text
 
         return text.build(path, source, **self.arguments(**options))
+
+    def _check_unused(self) -> None:
+        if self != TextOptions():
+            raise InputError("to use text, name the model with --embed")
+
+    def tuning_inputs(self, vectors: str, queries: str | None, **inputs: Any) -> dict[str, Any]:
+        """The arguments of `bitsieve.tune` that say what to tune on."""
+        if self.embed is None:
+            self._check_unused()
+            if queries is None:
+                raise InputError("give a file of queries too, or --embed for a BEIR folder of text")
+            return inputs | {"vectors": vectors, "queries": queries}
+        from bitsieve import text
+
+        shown = {name: file for name in ("texts", "query_texts") if (file := inputs.pop(name))}
+        return text.embed_collection(vectors, queries, progress=True, **self.arguments(**inputs)) | shown
 
     def write(self, verb: str, index: "bitsieve.Index", source: str, **options: Any) -> Any:
         if not self.applies(index, source, options["vector_column"]):

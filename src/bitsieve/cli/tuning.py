@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option
 
 import bitsieve
+from bitsieve.cli import embedding as e
 from bitsieve.cli import options as o
 from bitsieve.cli.output import print_fields, printable
 from bitsieve.errors import InputError
@@ -34,7 +35,7 @@ def _check_outputs(reports: list[Path], *others: Path | None) -> None:
 
 def tune(
     vectors: o.Vectors,
-    queries: Queries,
+    queries: Annotated[str | None, Argument(help="A file of queries. A BEIR folder has its own.")] = None,
     qrels: Annotated[Path | None, Option(help=f"{_QRELS} Without them, recall decides.")] = None,
     ids: o.IdsFile = None,
     query_ids: QueryIds = None,
@@ -64,6 +65,11 @@ def tune(
     scratch: Annotated[Path | None, Option(help="A folder for the temporary copy of the rows.")] = None,
     vector_column: o.VectorColumn = None,
     id_column: o.IdColumn = None,
+    embed: e.Embed = None,
+    text_column: e.TextColumn = None,
+    query_prompt: e.QueryPrompt = None,
+    document_prompt: e.DocumentPrompt = None,
+    embed_cache: e.EmbedCache = None,
     threads: o.Threads = None,
     as_json: o.Json = False,
 ) -> None:
@@ -73,12 +79,19 @@ def tune(
     """
     _check_outputs(report or [], save_plan)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the copy is deleted
-    found = bitsieve.tune(
+    inputs = e.TextOptions(embed, text_column, query_prompt, document_prompt, embed_cache).tuning_inputs(
         vectors,
         queries,
-        qrels,
+        qrels=qrels,
         ids=ids,
         query_ids=query_ids,
+        texts=texts,
+        query_texts=query_texts,
+        vector_column=vector_column,
+        id_column=id_column,
+    )
+    found = bitsieve.tune(
+        **inputs,
         metric=metric,
         k=k,
         retain=retain,
@@ -92,12 +105,8 @@ def tune(
         encodings=encoding,
         dims=dims,
         drop_self=drop_self,
-        texts=texts,
-        query_texts=query_texts,
         live=serve,
         scratch=scratch,
-        vector_column=vector_column,
-        id_column=id_column,
         threads=threads,
         progress=True,
     )

@@ -1,7 +1,6 @@
 """A collection of text with its queries and judgments, embedded for `tune`."""
 
 import os
-from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
 from typing import Any
@@ -21,18 +20,6 @@ from bitsieve.text.indexing import open_corpus
 _SPLITS = ("test", "dev", "validation", "train")
 
 
-@dataclass(frozen=True, eq=False)
-class Collection:
-    corpus: Any  # where the documents came from
-    vectors: np.ndarray
-    ids: list[Any]
-    texts: list[str]
-    queries: np.ndarray
-    query_ids: list[Any]
-    query_texts: list[str]
-    qrels: dict[str, dict[str, int]] | None
-
-
 def embed_collection(
     corpus: Any,
     queries: Any = None,
@@ -45,10 +32,14 @@ def embed_collection(
     id_column: str | None = None,
     cache: Path | None = None,
     progress: bool | None = None,
-) -> Collection:
-    """`corpus` alone is a folder in BEIR's layout. Given judgments, only the judged queries are embedded."""
+) -> dict[str, Any]:
+    """Arguments for `bitsieve.tune`. Given judgments, only the judged queries are embedded.
+
+    `corpus` with no `queries` is a folder in BEIR's layout.
+    """
+    name = Path(corpus).resolve().name if isinstance(corpus, str | os.PathLike) else ""
     if queries is None:
-        corpus, queries, found = _beir_files(corpus)
+        corpus, queries, found = beir_files(corpus)
         qrels = found if qrels is None else qrels
     qrels = None if qrels is None else read_qrels(qrels)
     documents, embedder = open_corpus(corpus, ids, text_column, id_column), as_embedder(embed)
@@ -62,7 +53,11 @@ def embed_collection(
     with embedded(Corpus(texts), embedder, Path.cwd() / "tune", cache, shown) as (checkpoint, _):
         query_vectors = np.concatenate([embedder.queries(step) for step in query_steps])
         vectors = checkpoint.documents(texts)
-    return Collection(corpus, vectors, ids, texts, query_vectors, query_ids, query_texts, qrels)
+    return {"vectors": vectors, "ids": ids, "texts": texts, "name": name, "qrels": qrels} | {
+        "queries": query_vectors,
+        "query_ids": query_ids,
+        "query_texts": query_texts,
+    }
 
 
 def _listed(corpus: Corpus, given: Any, what: str) -> tuple[list[Any], list[str]]:
@@ -81,7 +76,8 @@ def _listed(corpus: Corpus, given: Any, what: str) -> tuple[list[Any], list[str]
     return ids, texts
 
 
-def _beir_files(location: Any) -> tuple[Path, Path, Path | None]:
+def beir_files(location: Any) -> tuple[Path, Path, Path | None]:
+    """The corpus, the queries and the judgments."""
     if not isinstance(location, str | os.PathLike) or not Path(location).expanduser().is_dir():
         raise InputError("give the queries too, or one folder that holds corpus.jsonl and queries.jsonl")
     folder = Path(location).expanduser()

@@ -1,0 +1,162 @@
+"""Readers against their own libraries, their memory at ten times the size, and the adapters' overhead."""
+
+import tempfile
+from argparse import Namespace
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import faiss
+import h5py
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import safetensors.numpy
+from pyarrow import feather
+
+import bitsieve
+from benchmarks import report
+from benchmarks.datasets import K
+from benchmarks.measure import best_seconds, isolated
+from benchmarks.report import Row
+from bitsieve.readers import read
+
+DIM = 384
+QUERIES = 200
+
+
+def _rows(count: int, seed: int = 0) -> np.ndarray:
+    return np.random.default_rng(seed).standard_normal((count, DIM), np.float32)
+
+
+def _table(rows: np.ndarray) -> pa.Table:
+    return pa.table(
+        {"id": np.arange(len(rows)), "vector": pa.FixedSizeListArray.from_arrays(rows.ravel(), DIM)}
+    )
+
+
+def _matrix(table: pa.Table) -> np.ndarray:
+    return table["vector"].combine_chunks().values.to_numpy().reshape(-1, DIM)
+
+
+def _write_hdf5(path: Path, rows: np.ndarray) -> None:
+    with h5py.File(path, "w") as file:
+        file["train"] = rows
+
+
+def _read_hdf5(path: Path) -> np.ndarray:
+    with h5py.File(path) as file:
+        return file["train"][:]
+
+
+def _write_faiss(path: Path, rows: np.ndarray) -> None:
+    index = faiss.IndexFlatIP(DIM)
+    index.add(rows)
+    faiss.write_index(index, str(path))
+
+
+# For each extension: how to write it, and how its own library reads it into an array.
+FORMATS: dict[str, tuple[Callable[[Path, np.ndarray], Any], Callable[[Path], np.ndarray]]] = {
+    "npy": (np.save, np.load),
+    "npz": (np.savez, lambda path: np.load(path)["arr_0"]),
+    "parquet": (
+        lambda path, rows: pq.write_table(_table(rows), path, use_dictionary=False),
+        lambda path: _matrix(pq.read_table(path)),
+    ),
+    "arrow": (
+        lambda path, rows: feather.write_feather(_table(rows), path, chunksize=8192),
+        lambda path: _matrix(feather.read_table(path)),
+    ),
+    "safetensors": (
+        lambda path, rows: safetensors.numpy.save_file({"vectors": rows}, path),
+        lambda path: safetensors.numpy.load_file(path)["vectors"],
+    ),
+    "hdf5": (_write_hdf5, _read_hdf5),
+    "fvecs": (
+        lambda path, rows: np.insert(rows.view(np.int32), 0, DIM, axis=1).tofile(path),
+        lambda path: np.fromfile(path, np.float32).reshape(-1, DIM + 1)[:, 1:].copy(),
+    ),
+    "fbin": (
+        lambda path, rows: path.write_bytes(np.array(rows.shape, np.int32).tobytes() + rows.tobytes()),
+        lambda path: np.fromfile(path, np.float32, offset=8).reshape(-1, DIM),
+    ),
+    "faiss": (_write_faiss, lambda path: faiss.read_index(str(path)).reconstruct_n()),
+}
+
+
+def _stream(path: Path) -> float:
+    """Both sides look at every value, or a memory map would cost nothing."""
+    return max(batch.vectors.max() for batch in read(path))
+
+
+def _peak_megabytes(path: Path) -> float:
+    _stream(path)
+    # Unlike ru_maxrss, this does not start from the parent's peak.
+    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+    return int(status["VmHWM"].split()[0]) * 1024 / 1e6
+
+
+def _reader(name: str, rows: np.ndarray, folder: Path, budget: float) -> Row:
+    (write, load), path, peaks = FORMATS[name], folder / f"rows.{name}", []
+    for count in (len(rows) // 10, len(rows)):
+        write(path, rows[:count])
+        peaks.append(isolated(_peak_megabytes, path))
+    if not _stream(path) == load(path).max() == rows.max():
+        raise SystemExit(f"{name} was misread")
+    ours, theirs = best_seconds(lambda: _stream(path), budget), best_seconds(lambda: load(path).max(), budget)
+    path.unlink()
+    return {
+        "format": name,
+        "ours, ms": 1e3 * ours,
+        "its library, ms": 1e3 * theirs,
+        "ratio (goal: 1.2)": ours / theirs,
+        "peak MB, a tenth of the rows": peaks[0],
+        "peak MB, all rows": peaks[1],
+    }
+
+
+def _adapters(count: int, folder: Path, budget: float) -> list[Row]:
+    from langchain_core.embeddings import FakeEmbeddings
+    from llama_index.core.schema import TextNode
+    from llama_index.core.vector_stores import VectorStoreQuery
+
+    from bitsieve.integrations import langchain, llama_index
+
+    rows, queries, text = _rows(count), _rows(QUERIES, 1), "word " * 100
+    ids, fields = list(map(str, range(count))), [{"page": n, "source": "a.pdf"} for n in range(count)]
+    bitsieve.build(folder / "chain", rows, ids=ids, metadata=[row | {"page_content": text} for row in fields])
+    chain = langchain.BitsieveVectorStore(folder / "chain", FakeEmbeddings(size=DIM), threads=1)
+    llama = llama_index.BitsieveVectorStore(folder / "llama", threads=1)
+    llama.add(
+        [TextNode(id_=i, text=text, metadata=m, embedding=v) for i, m, v in zip(ids, fields, rows.tolist())]
+    )
+
+    def microseconds(search: Callable[[Any], Any], inputs: Any) -> float:
+        search(inputs[0])
+        return 1e6 * best_seconds(lambda: [search(query) and None for query in inputs], budget) / len(inputs)
+
+    def compared(name: str, index: Any, search: Callable[[list[float]], Any]) -> Row:
+        direct = microseconds(lambda query: index.search(query, K, metadata=True), queries)
+        return {
+            "adapter": name,
+            "ids only, us": microseconds(lambda query: index.search(query, K), queries),
+            "with metadata, us": direct,
+            "adapter adds, us": microseconds(search, queries.tolist()) - direct,
+            "goal, us": max(100, 0.2 * direct),
+        }
+
+    return [
+        compared("LangChain", chain.index, lambda query: chain.similarity_search_by_vector(query, K)),
+        compared("LlamaIndex", llama.client, lambda query: llama.query(VectorStoreQuery(query, K))),
+    ]
+
+
+def run(args: Namespace) -> None:
+    with tempfile.TemporaryDirectory() as name:
+        if "readers" in args.parts:
+            rows = _rows(args.rows)
+            results = [_reader(format, rows, Path(name), args.budget) for format in FORMATS]
+            report.publish("readers", f"Reading {args.rows:,} x {DIM} float32 from the page cache", results)
+        if "adapters" in args.parts:
+            results = _adapters(args.nodes, Path(name), args.budget)
+            report.publish("adapters", f"One search for {K} of {args.nodes:,} documents", results)
