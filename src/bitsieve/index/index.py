@@ -326,8 +326,10 @@ class Index:
         return True
 
     def __contains__(self, id: Any) -> bool:
-        same_type = isinstance(id, str) == (self.id_type == "str")
-        return same_type and bool(self.contains([id])[0])
+        try:
+            return bool(self.contains([id])[0])
+        except InputError:  # not an id that this index could hold
+            return False
 
     def __enter__(self) -> "Index":
         return self

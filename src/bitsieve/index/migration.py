@@ -219,4 +219,4 @@ class Migration:
     def _activate(self, space: str) -> None:
         with self._handle.turn() as commit:
             self._check_complete(commit, space)
-            self._handle.store.commit({}, active=space)
+            self._handle.store.commit({}, active=space, swapped=True)

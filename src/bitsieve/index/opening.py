@@ -113,6 +113,7 @@ def _make(
         "next_id": 0,
         "active": key,
         "migration": None,
+        "swapped": False,
         "spaces": spaces,
     }
     with creating(_absolute(path), state, _absolute(originals) if originals else None) as store:

@@ -33,7 +33,9 @@ def from_source(source: Source, progress: Progress) -> Iterator[NewRows]:
     first_row = 0
     for batch in progress.track("Reading", source, source.rows, lambda batch: len(batch.vectors)):
         if len(batch.vectors):
-            yield NewRows(batch.vectors, batch.ids, metadata.to_columns(batch.metadata, first_row))
+            # Ids are held until the commit, and an iterator may fill the same array again.
+            ids = None if batch.ids is None else pa.concat_arrays([batch.ids])
+            yield NewRows(batch.vectors, ids, metadata.to_columns(batch.metadata, first_row))
         first_row += len(batch.vectors)
 
 

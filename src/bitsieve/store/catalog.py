@@ -155,7 +155,7 @@ class Catalog:
     def __init__(self, folder: Path) -> None:
         self.file, self._counter_file = folder / CATALOG, folder / COUNTER
         if not os.path.isfile(self.file):
-            raise StorageError(f"there is no bitsieve index at {folder}")
+            raise StorageError(f"there is no bitsieve index at {folder}: found no {CATALOG} in it")
         self._identity = self.file.stat()
         self._reader, self._writer = _Link(self.file, writes=False), _Link(self.file, writes=True)
         weakref.finalize(self, self._reader.close)

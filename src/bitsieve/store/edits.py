@@ -106,7 +106,10 @@ def purge(table: Table) -> Table:
     parts = [(segment, rows) for segment, _, rows in table.by_segment(table.live_rows())]
     groups = itertools.groupby(parts, key=lambda part: bool(part[0].format))
     segments = [_rewrite(table, group, table.format if has_rows else None) for has_rows, group in groups]
-    return table.changed(segments=segments, rows=table.live, dead=None)
+    table = table.changed(segments=segments, rows=table.live, dead=None)
+    return table.changed(
+        keys=sorted({key for each in table.stored for key in metadata.keys_in(each.metadata)})
+    )
 
 
 def drop_originals(table: Table) -> Table:

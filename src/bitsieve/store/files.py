@@ -19,6 +19,11 @@ from bitsieve.store import system
 Entry = dict[str, Any]  # name, size, checksum and, for a file of arrays, arrays
 
 _OURS = re.compile(r"[0-9a-f]{16}\.(rows|ids|meta|dead|codes|fit|sample)")
+_REMEDIES = {
+    ".codes": "`bitsieve recompress` rebuilds it from the originals",
+    ".fit": "`bitsieve recompress` rebuilds it from the originals",
+    ".sample": "`bitsieve calibrate` replaces it",
+}
 _PIECE = 2 << 20  # whole, aligned pieces let the page cache use huge pages
 
 
@@ -61,10 +66,7 @@ class StoredFile:
             raise StorageError(f"cannot read {path}: {error.strerror}") from error
 
     def damaged(self, problem: str) -> CorruptionError:
-        derived = self.path.suffix in (".codes", ".fit")
-        remedy = (
-            "`bitsieve recompress` rebuilds it from the originals" if derived else "restore it from a backup"
-        )
+        remedy = _REMEDIES.get(self.path.suffix, "restore it from a backup")
         return CorruptionError(f"{self.path} {problem}; {remedy}")
 
     def check_size(self) -> None:

@@ -145,7 +145,7 @@ def check_keys(keys: Iterable[Any]) -> None:
     if len(keys) > MAX_KEYS:
         raise InputError(f"metadata would have {len(keys):,} different keys; the limit is {MAX_KEYS:,}")
     for key in keys:
-        if not isinstance(key, str) or key.startswith("$"):
+        if not isinstance(key, str) or key.startswith("$") or key.encode(errors="replace").decode() != key:
             raise InputError(f"metadata key {key!r} must be text that does not start with $")
 
 
@@ -176,6 +176,11 @@ def concatenate(parts: Sequence[tuple[pa.Table | None, int]]) -> pa.Table | None
         for table, count in parts
     ]
     return pa.concat_tables(tables, promote_options="default")
+
+
+def without_empty_columns(table: pa.Table | None) -> pa.Table | None:
+    used = [] if table is None else [i for i, column in enumerate(table) if column.null_count < len(column)]
+    return table.select(used) if used else None  # type: ignore[union-attr]
 
 
 def to_bytes(table: pa.Table | None) -> pa.Buffer:

@@ -155,7 +155,7 @@ def write_segment(folder: Folder, pieces: Iterable[Piece], format: RecordFormat 
     description["ids"] = folder.write_arrays(
         "ids", {**index_ids(column), "versions": written.astype(np.int64)}
     )
-    if (table := metadata.concatenate(tables)) is not None:
+    if (table := metadata.without_empty_columns(metadata.concatenate(tables))) is not None:
         with folder.create("meta") as file:
             file.write(metadata.to_bytes(table))
         description["meta"] = file.entry

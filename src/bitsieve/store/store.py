@@ -9,13 +9,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from bitsieve.errors import CorruptionError, StorageError
+from bitsieve.errors import CorruptionError, InputError, StorageError
 from bitsieve.store import system
 from bitsieve.store.catalog import CATALOG, Catalog, State, can_write
 from bitsieve.store.files import Folder, StoredFile, entries_in
 from bitsieve.store.table import Table
 
 _LOCK, _OWNER = "lock", "owner"
+_holders: set[tuple[int, int, Path]] = set()
 
 
 class Commit(NamedTuple):
@@ -34,6 +35,19 @@ def _writing(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise StorageError(f"cannot write {path}: {error}") from error
+
+
+@contextlib.contextmanager
+def _not_nested(path: Path) -> Iterator[None]:
+    """A thread that has the turn, through whichever handle, would wait for itself."""
+    holder = os.getpid(), threading.get_ident(), path
+    if holder in _holders:
+        raise StorageError("an index cannot be written from inside another write to it")
+    _holders.add(holder)
+    try:
+        yield
+    finally:
+        _holders.remove(holder)
 
 
 class Store:
@@ -81,13 +95,11 @@ class Store:
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
         """Take the writers' turn. Files that no commit names are deleted at its end."""
-        if getattr(self._turn, "commit", None):
-            raise StorageError("an index cannot be written from inside another write to it")
         with _writing(self.path):
             self._check_same(self.catalog.in_place())
             if not can_write(self.path):
                 raise StorageError(f"{self.path} is read-only")
-            with system.locked(self.path / _LOCK):
+            with _not_nested(self.path), system.locked(self.path / _LOCK):
                 start = self._read(self._latest)
                 self._claim_originals()
                 self._turn.commit = self._latest = start
@@ -172,10 +184,8 @@ class Store:
 @contextlib.contextmanager
 def creating(path: Path, state: State, originals: Path | None) -> Iterator[Store]:
     """A store in a hidden folder, which takes the name `path` only when the block has succeeded."""
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
-        raise StorageError(f"{path} already exists; choose another path, or delete it first")
-    if path.is_mount():
-        raise StorageError(f"{path} is a mount point; choose a path inside it")
+    with _writing(path):
+        _check_free(path, originals)
     name = uuid.uuid4().hex
     draft, outside = (
         path.with_name(f".{path.name}.{name}.partial"),
@@ -205,6 +215,15 @@ def creating(path: Path, state: State, originals: Path | None) -> Iterator[Store
             raise
         (path / "building").unlink()
         system.sync_folder(path.parent)
+
+
+def _check_free(path: Path, originals: Path | None) -> None:
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise StorageError(f"{path} already exists; choose another path, or delete it first")
+    if originals and originals.is_relative_to(path):
+        raise InputError(f"originals must be a folder outside {path}; by default they are inside it")
+    if path.is_mount():
+        raise StorageError(f"{path} is a mount point; choose a path inside it")
 
 
 def _mark_owner(originals: Path, index: Path) -> None:
