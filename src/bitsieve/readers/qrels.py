@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -156,9 +157,11 @@ def _from_sheet(sheet: Sheet) -> Iterator[Judgment]:
     if not sheet.head:
         return
     rows, first = iter(sheet), sheet.head[0][1]
-    if (columns := _columns(first)) is not None:
-        next(rows)
-    else:
+    for position, (_, cells) in enumerate(sheet.head):  # notes may stand above the header
+        if (columns := _columns(cells)) is not None:
+            rows = islice(rows, position + 1, None)
+            break
+    if columns is None:
         # Words above a column of numbers are a header, but not one that says which column is which.
         below = [cells for _, cells in sheet.head[1:]]
         numeric = [
