@@ -46,9 +46,7 @@ SOURCES = {
     "arrow": lambda _: pa.Table.from_pylist(ROWS),
     "parquet": lambda folder: parquet(folder / "a.parquet"),
     "gzip": lambda folder: saved(folder / "a.jsonl.gz", gzip.compress(LINES.encode())),
-    "shards": lambda folder: (
-        [saved(folder / f"s/{n}.jsonl", json.dumps(ROWS[n])) for n in range(3)][0].parent
-    ),
+    "shards": shards,
     "excel": lambda folder: saved(
         folder / "a.csv",
         "\ufeff_id;title;text;year\r\n007;Bond;a spy, who drinks;1953\r\n"
