@@ -118,3 +118,8 @@ def test_pgvector(kind):
     with pytest.raises(InputError) as error:
         read(f"{url}password=hunter2&table=absent")
     assert "hunter2" not in str(error.value)
+
+
+def test_missing_number_leaves_the_column_numeric(tmp_path):
+    FRAME.assign(id=["NA", "8", "9"], price=["n/a", 2.5, 3]).to_csv(tmp_path / "a.csv", index=False)
+    assert check(tmp_path / "a.csv", ["NA", "8", "9"]).metadata == [{}, {"price": 2.5}, {"price": 3.0}]

@@ -19,6 +19,8 @@ from bitsieve.readers.sheets import Row, Sheet
 
 _NUMBER = re.compile(NUMBER)
 _DECIMAL = re.compile(r"[-+]?(?:(?:0|[1-9][0-9]*)(?:\.[0-9]+)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
+# One of these must not turn a column of numbers into text, which numeric filters would miss.
+_MISSING = re.compile(r"nan|n/?a|null|none|#n/a|#[a-z/0]+[!?]", re.IGNORECASE)
 
 
 class Delimited:
@@ -83,8 +85,11 @@ class Delimited:
             leads = kinds[0] in (Kind.INT, Kind.TEXT)
         return ["id", *names[1:]] if leads else names
 
-    def survey(self, names: list[str]) -> tuple[int, dict[str, Callable[[str], Any]]]:
-        """The number of rows, and for each named column the narrowest parser that fits all of it."""
+    def survey(self, names: list[str], key: str | None = None) -> tuple[int, dict[str, Callable[[str], Any]]]:
+        """The number of rows, and for each named column the narrowest parser that fits all of it.
+
+        `key` is the column of ids, where `NA` is an id like any other.
+        """
 
         def is_float(cell: str) -> bool:
             # Only with semicolons is 1,234 surely not a thousand. Long runs of digits would be rounded.
@@ -97,19 +102,32 @@ class Delimited:
             (lambda cell: cell.lower() in ("true", "false"), lambda cell: cell.lower() == "true"),
         ]
         fitting = {self.names.index(name): parsers for name in names}
-        rows = 0
+        rows, valued = 0, set()
         for _, cells in self:
             rows += 1
             for column, left in fitting.items():
                 if left and cells[column]:
+                    if _MISSING.fullmatch(cells[column]) and self.names[column] != key:
+                        continue
+                    valued.add(column)
                     fitting[column] = [parser for parser in left if parser[0](cells[column])]
-        return rows, {self.names[column]: left[0][1] if left else str for column, left in fitting.items()}
+        return rows, {
+            self.names[column]: left[0][1] if left and column in valued else str
+            for column, left in fitting.items()
+        }
 
     def records(
         self, rows: list[Row], parsers: dict[str, Callable[[str], Any]]
     ) -> list[dict[str, Any] | None]:
         columns = [(name, self.names.index(name), parse) for name, parse in parsers.items()]
-        return [{name: parse(cells[at]) for name, at, parse in columns if cells[at]} for _, cells in rows]
+        return [
+            {
+                name: parse(cells[at])
+                for name, at, parse in columns
+                if cells[at] and (parse is str or not _MISSING.fullmatch(cells[at]))
+            }
+            for _, cells in rows
+        ]
 
     def groups(self) -> Iterator[tuple[int, list[Row]]]:
         return grouped(self, lambda row: sum(map(len, row[1])) + 16 * len(row[1]))
@@ -122,7 +140,9 @@ def read_delimited(path: Path, request: Request) -> Source:
     layout = choose_layout(table.kinds, request)
     position = {name: column for column, name in enumerate(table.names)}
     columns = [position[name] for name in layout.vector]
-    rows, parsers = table.survey(layout.metadata if layout.id is None else [layout.id, *layout.metadata])
+    rows, parsers = table.survey(
+        layout.metadata if layout.id is None else [layout.id, *layout.metadata], layout.id
+    )
     integer_ids = layout.id is not None and parsers.pop(layout.id) is int
 
     def vector(line: int, cells: list[str]) -> np.ndarray:
