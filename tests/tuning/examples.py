@@ -1,10 +1,13 @@
 """Runs and reports for the tests: written by hand, or ranked by sign bits in NumPy."""
 
+import contextlib
+import threading
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+import bitsieve
 from bitsieve.plan import Plan
 from bitsieve.relevance import measures
 from bitsieve.relevance.judgments import Judgments
@@ -67,6 +70,17 @@ def synthetic_report(rename=str, diagnosis=None, goal=None, **described):
     qrels = {rename(q): {rename(d): grade for d, grade in docs.items()} for q, docs in data.qrels.items()}
     dataset = Dataset(list(map(rename, data.ids)), list(qrels), synthetic.DIM, synthetic=True, **described)
     return report_of(sign_runs(data.vectors, data.queries), qrels, dataset, diagnosis, **goal or {})
+
+
+@contextlib.contextmanager
+def live_server():
+    data = synthetic.generate()
+    names = {"ids": data.ids, "query_ids": data.query_ids}
+    report = bitsieve.tune(data.vectors, data.queries, data.qrels, encodings="binary", live=True, **names)
+    with report.server() as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
 
 
 class Ladder:

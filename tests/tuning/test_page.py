@@ -1,12 +1,8 @@
-import json
 import shutil
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-from tuning.examples import Ladder, run, sign_runs, synthetic_report
+from tuning.examples import Ladder, live_server, run, synthetic_report
 
-from bitsieve.plan import Plan
 from bitsieve.tuning import synthetic, wording
 from bitsieve.tuning.diagnosis import diagnose
 
@@ -137,42 +133,23 @@ def test_without_judgments_or_a_plan_the_page_shows_the_closest(page, visit):
 
 
 @pytest.fixture
-def live_address(report):
-    """A server that answers with NumPy's sign bits."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def answer(self, status, kind, body):
-            self.send_response(status)
-            self.send_header("Content-Type", kind)
-            self.end_headers()
-            self.wfile.write(body.encode())
-
-        def do_GET(self):
-            self.answer(200, "text/html", report.to_html(live=True))
-
-        def do_POST(self):
-            asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            plan = Plan.from_dict(asked["plan"])
-            if (self.path, plan.encoding) != ("/trial", "binary"):
-                return self.answer(400, "application/json", json.dumps({"error": f"no <b>{plan.encoding}"}))
-            _, tried = sign_runs(DATA.vectors, DATA.queries, [plan.dims], [asked["shortlist"]])
-            self.answer(200, "application/json", json.dumps(report.live_answer(tried)))
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}/"
-        server.shutdown()
+def live_address():
+    with live_server() as server:
+        yield server.url
 
 
 def test_a_live_page_runs_any_setting_and_shows_a_refusal(page, live_address):
     page.goto(live_address)
+    page.select_option("[name=encoding]", "rabitq")
     page.fill("[name=dims]", "200")
     page.fill("[name=shortlist]", "30")
     page.click("#run")
-    expect(page.locator("#losses-summary")).to_contain_text("binary, 200 dims, rescoring 30")
-    expect(page.locator("#size option").nth(1)).to_have_text("200 dims")
+    expect(page.locator("#losses-summary")).to_contain_text(
+        "rabitq, centred, rotated, 200 dims, rescoring 30"
+    )
     expect(page.locator("#losses details[open] .results li")).to_have_count(20)
     page.select_option("[name=encoding]", "pq")
+    page.fill("[name=bits]", "3")
     page.click("#run")
-    expect(page.locator("#live-error")).to_have_text("no <b>pq")
+    expect(page.locator("#live-error")).to_have_text("bits of pq must be 4 or 8, not 3")
     expect(page.locator("#run")).to_be_enabled()
