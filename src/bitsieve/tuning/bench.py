@@ -21,7 +21,7 @@ from bitsieve.tuning import grid
 from bitsieve.tuning.corpus import Corpus
 from bitsieve.tuning.footprint import footprints
 from bitsieve.tuning.goal import Goal
-from bitsieve.tuning.scans import Scan, best_within, latencies
+from bitsieve.tuning.scans import Scan, best_within, latencies, rows_rescored
 from bitsieve.tuning.trial import Run
 
 SWEPT_ROWS = 40_000  # a larger corpus is screened on a subset of about this size
@@ -158,4 +158,6 @@ class Bench:
         assert search
         ranked = self._results(search.many(self.queries, built.threads)[0])
         seconds = latencies(search, self._timed, built.threads, _BUILT_TIMING[1])
-        return self._run(plan, built.codec or self._fit(plan), ranked, seconds)
+        run = self._run(plan, built.codec or self._fit(plan), ranked, seconds)
+        rescores = search.codec and search.effort.rescore
+        return replace(run, shortlist=round(rows_rescored(search, self._timed).mean()) if rescores else 0)

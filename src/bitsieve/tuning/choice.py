@@ -96,7 +96,8 @@ class Choice:
         return self.built_floor(trial, built) >= self.goal.retain - _ROUNDING
 
     def holds(self, trial: Trial, built: Trial) -> bool:
-        return self.keeps_quality(trial, built) and not overruns(built, self.goal)
+        within = not (overruns(built, self.goal) or rules_broken(built, self.goal))
+        return within and self.keeps_quality(trial, built)
 
     def plan_for(self, trial: Trial) -> Plan:
         return self.built[trial].run.plan if trial in self.built else trial.plan_to_build()

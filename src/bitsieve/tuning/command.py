@@ -14,9 +14,8 @@ def _path(path: str) -> str:
     return f"./{path}" if path.startswith("-") else path  # or it would be read as an option
 
 
-def build_command(plan: Plan, dataset: Dataset, plan_path: str | None = None) -> str:
-    """`plan_path` is a file that already holds `plan`."""
-    words = ["bitsieve", "build", "docs.idx", _path(dataset.vectors_path)]
+def _source(dataset: Dataset) -> list[str]:
+    words = [_path(dataset.vectors_path)]
     if dataset.ids_path:
         words += ["--ids", _path(dataset.ids_path)]
     for option, column in {
@@ -24,6 +23,12 @@ def build_command(plan: Plan, dataset: Dataset, plan_path: str | None = None) ->
         "--id-column": dataset.id_column,
     }.items():
         words += [f"{option}={column}"] if column else []
+    return words
+
+
+def build_command(plan: Plan, dataset: Dataset, plan_path: str | None = None) -> str:
+    """`plan_path` is a file that already holds `plan`."""
+    words = ["bitsieve", "build", "docs.idx", *(dataset.build_from or _source(dataset))]
     if dataset.metric != "cosine":
         words += ["--metric", dataset.metric]
     if plan_path:

@@ -22,3 +22,4 @@ class Dataset:
     plan_path: str | None = None
     vector_column: str | None = None
     id_column: str | None = None
+    build_from: Sequence[str] = ()  # words to use in place of the vectors, ids and columns

@@ -37,7 +37,7 @@ def settle(choice: Choice, bench: Bench, scorer: Scorer) -> Choice:
 
 
 def _build(leader: Trial, choice: Choice, bench: Bench, scorer: Scorer) -> Trial:
-    plan = leader.plan_to_build()
+    plan = leader.plan_to_build() if choice.goal.max_shortlist >= choice.goal.k else leader.run.plan
     result = _lowest_target(plan, leader, choice, bench, scorer)
     if [*overruns(result, choice.goal)] == ["latency"] and bench.partitioned(plan, bench.corpus.table.rows):
         spilled = _lowest_target(replace(plan, spill=None), leader, choice, bench, scorer)

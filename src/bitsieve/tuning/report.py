@@ -114,7 +114,9 @@ class Report:
             "headline": self.headline,
             "plan": self.plan and self.plan.to_dict(),
             "command": self.command,
-            "built": self.built and {name: getattr(self.built, name) for name in _BUILT_FIGURES},
+            "built": self.built
+            and {name: getattr(self.built, name) for name in _BUILT_FIGURES}
+            | {"mean_rescored": self.built.run.shortlist},
             "explanation": self.explanation,
             "cautions": self.cautions,
             "disagreements": self.disagreements,

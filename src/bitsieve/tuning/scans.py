@@ -6,6 +6,7 @@ import numpy as np
 
 from bitsieve.codes.blocks import Blocks
 from bitsieve.codes.codec import Codec
+from bitsieve.kernels.layout import TOO_FEW, UNSETTLED
 from bitsieve.kernels.workspace import make_workspace
 from bitsieve.search.effort import Effort
 from bitsieve.search.prepared import Prepared
@@ -46,9 +47,31 @@ class Scan(Snapshot):
             candidates = 0xFFFFFFFF - (work.keys[: len(found), :depth] & 0xFFFFFFFF)
             np.put_along_axis(places[span], found.argsort(axis=1), candidates.argsort(axis=1), axis=1)
 
-        batch = max(1, min(_BATCH_QUERIES, _BATCH_BYTES // search.sizes.bytes_a_query))
-        list(stream(run, spans(len(queries), batch), threads))
+        list(stream(run, _batches(search, len(queries)), threads))
         return rows, places
+
+
+def _batches(search: Prepared, count: int) -> list[slice]:
+    return spans(count, max(1, min(_BATCH_QUERIES, _BATCH_BYTES // search.sizes.bytes_a_query)))
+
+
+def rows_rescored(search: Prepared, queries: np.ndarray) -> np.ndarray:
+    """For each query, where an adaptive search stops, read from the margins that it traces."""
+    effort = search.effort
+    traced = Prepared(search.fields, search.codec, search.k, effort, max(effort.shortlist, effort.probes) + 1)
+    counts = np.empty(len(queries), np.int64)
+    for span in _batches(traced, len(queries)):
+        size = span.stop - span.start
+        work, shape = make_workspace(traced.sizes, size), (size, search.k)
+        work.margins[:] = -np.inf
+        states = traced.run(work, queries[span], np.empty(shape, np.int64), np.empty(shape, np.float32))
+        sure = work.margins[:size] > effort.confidence
+        counts[span] = np.where(sure.any(axis=1), sure.argmax(axis=1), work.counts[:size])
+        for state in (TOO_FEW, UNSETTLED):
+            again = span.start + np.flatnonzero(states == state)
+            if len(again) and (retry := search._wider if state == TOO_FEW else search._deeper):
+                counts[again] = rows_rescored(retry, queries[again])
+    return counts
 
 
 def best_within(rows: np.ndarray, places: np.ndarray, depth: int, k: int) -> np.ndarray:

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -71,6 +71,7 @@ def tune(
     texts: Any = None,
     query_texts: Any = None,
     name: str | None = None,
+    build_from: Sequence[str] = (),
     synthetic: bool = False,
     live: bool = False,
     scratch: str | os.PathLike[str] | None = None,
@@ -128,6 +129,7 @@ def tune(
             ids_path=_location(ids) if isinstance(ids, os.PathLike) else None,
             vector_column=vector_column,
             id_column=id_column,
+            build_from=build_from,
             swept_rows=len(bench.swept_rows),
         )
         scorer = Scorer(bench.baseline(), goal, judgments)

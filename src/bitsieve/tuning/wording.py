@@ -62,8 +62,8 @@ def reasons(choice: Choice, trial: Trial) -> list[str]:
     }
     if built := choice.built.get(trial):
         texts["built"] = (
-            f"does not hold once built: it can be trusted with {percent(choice.built_floor(trial, built))} "
-            f"and takes {format_milliseconds(built.p95_ms)} at p95"
+            f"does not hold once built: it can be trusted with {percent(choice.built_floor(trial, built))}, "
+            f"rescores {built.run.shortlist:,} rows a query and takes {format_milliseconds(built.p95_ms)} at p95"
         )
     return [texts[failure] for failure in choice.failures(trial)]
 
@@ -93,6 +93,7 @@ def explanation(choice: Choice, holdout: Holdout | None) -> list[str]:
     if built := choice.built.get(chosen):
         lines.append(
             f"This plan was built and searched: recall {percent(built.recall)}, "
+            f"{built.run.shortlist:,} rows rescored on average, "
             f"{format_milliseconds(built.p95_ms)} at p95. It comes from the setting "
             f'"{setting_name(chosen)}", which keeps {percent(chosen.share)}.'
         )
