@@ -111,6 +111,10 @@ COMMANDS: dict[str, tuple[str, Options]] = {
             "--nodes": value(int, 10_000, "documents behind each adapter"),
         },
     ),
+    "cluster": (
+        "a cluster on a local Ray against one process, and a sizing table",
+        data("generated-200000") | OURS | BUDGET | {"--shards": value(int, 2, "shards")},
+    ),
     "startup": ("time to --help and to a first search", data("dictionary") | OURS),
     "tuning": (
         "the sweep on SciFact and on --data, a loop over faiss, and the demo",

@@ -257,4 +257,4 @@ class Cluster:
         self.close()
 
     def __repr__(self) -> str:
-        return f"<bitsieve.cluster.Cluster {os.fspath(self.path)!r}, {self.shards} shards, {self.dim} dimensions>"
+        return f"<bitsieve.cluster.Cluster {os.fspath(self.path)!r}, {self.shards} shards>"

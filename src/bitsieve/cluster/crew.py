@@ -25,9 +25,7 @@ from bitsieve.store import system
 MAX_REPLICAS = 16
 _NAMESPACE = "bitsieve"
 # Actors hold no CPUs, or a node's shards would keep builds and embedding from running there.
-_Actor: Any = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=calls.RETRIES, max_concurrency=16)(
-    Shard
-)
+_Actor: Any = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=calls.RETRIES)(Shard)
 
 
 @dataclass(frozen=True)
@@ -51,7 +49,7 @@ def cores_a_shard(shards: int) -> int:
 
 
 class Crew:
-    """Actors are named after the cluster and outlive their callers, so all handles share one owner a shard."""
+    """Actors are named after the cluster and outlive their callers, so handles share one owner a shard."""
 
     def __init__(self, path: Path, manifest: Manifest, options: Options) -> None:
         self._name = f"{manifest.name}-{xxh3_64_hexdigest(bytes(path))}"  # a copy is another cluster
@@ -67,6 +65,7 @@ class Crew:
                         namespace=_NAMESPACE,
                         lifetime="detached",
                         get_if_exists=True,
+                        max_concurrency=16,  # threads, so that searches go on during a write
                         scheduling_strategy=PlacementGroupSchedulingStrategy(group, number)
                         if group
                         else "SPREAD",
