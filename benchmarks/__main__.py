@@ -115,6 +115,18 @@ COMMANDS: dict[str, tuple[str, Options]] = {
         "a cluster on a local Ray against one process, and a sizing table",
         data("generated-200000") | OURS | BUDGET | {"--shards": value(int, 2, "shards")},
     ),
+    "serving": (
+        "HTTP throughput against FastAPI around faiss; or, with --minutes, a soak",
+        data("dictionary")
+        | OURS
+        | {
+            "--seconds": value(float, 2.0, "of load in each round"),
+            "--rounds": value(int, 4, "turns that each server gets"),
+            "--connections": value(int, 32, "requests in flight"),
+            "--minutes": value(float, 0, "instead, mix reads and writes for this long"),
+            "--workers": value(int, 1, "of our server in the soak"),
+        },
+    ),
     "startup": ("time to --help and to a first search", data("dictionary") | OURS),
     "tuning": (
         "the sweep on SciFact and on --data, a loop over faiss, and the demo",

@@ -177,18 +177,18 @@ class Client:
 class RemoteMigration:
     """Made by `Client.migrate`, with the methods of `Migration`."""
 
-    def __init__(self, client: Client, model: str, dim: int, version: int) -> None:
-        self._call, self.model, self.dim, self._version = client._call, model, dim, version
+    def __init__(self, client: Client, model: str, dim: int, as_of: int) -> None:
+        self._call, self.model, self.dim, self.as_of = client._call, model, dim, as_of
 
     def pending(self) -> np.ndarray:
         """At most 100,000 ids: ask again until there are none."""
         answer = self._call("GET", "/migration/pending")
-        self._version = answer["version"]
+        self.as_of = answer["as_of"]
         return _id_array(answer["ids"])
 
     def add(self, vectors: Any, *, ids: Any = None, **columns: Any) -> int:
         rows = _rows(vectors, ids, **columns) | {"metadata": None}
-        return self._call("POST", "/migration/add", **rows, version=self._version, model=self.model)["count"]
+        return self._call("POST", "/migration/add", **rows, as_of=self.as_of, model=self.model)["count"]
 
     def upsert(self, old_vectors: Any, new_vectors: Any, *, ids: Any, metadata: Any = None) -> None:
         rows = _rows(old_vectors, ids, metadata)

@@ -59,7 +59,7 @@ def serve(
     if (path / "cluster.json").exists():
         if workers > 1:
             raise InputError("a sharded index already runs in several processes; leave --workers at 1")
-        opener = functools.partial(_open_cluster, path, address=address, model=model)
+        opener = functools.partial(_open_cluster, path, address=address, model=model, threads=threads)
     elif address:
         raise InputError(f"--address is for a sharded index, and {path} has no cluster.json")
     else:

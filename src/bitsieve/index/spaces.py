@@ -42,7 +42,7 @@ class Spaces:
     @property
     def swapped(self) -> bool:
         commit = self._first._handle.latest()
-        return self._swapped or bool(commit.state["migration"] and Migration.status(commit)["swapped"])  # type: ignore[index]
+        return self._swapped or bool(commit.state["migration"] and Migration.status(commit)["swapped"])
 
     def _pin(self, key: str) -> Index:
         table, index = self._first._handle.latest().tables.get(key), copy.copy(self._first)
@@ -52,14 +52,3 @@ class Spaces:
         index._shape, index._current = (table.dim,), (-2, None)
         self._held = self._held | {key: index}
         return index
-
-
-def seen_version(migration: Migration) -> int:
-    """The commit that the last `migrate()` or `pending()` saw."""
-    return migration._seen
-
-
-def as_of(migration: Migration, version: int) -> Migration:
-    """Make `add` leave out what was rewritten after `version`, which another process may have seen."""
-    migration._seen = min(version, migration._seen)
-    return migration

@@ -31,7 +31,7 @@ class _Waiter(NamedTuple):
 
 
 class Batcher:
-    """Never waits for a batch to fill: it takes what came in this turn of the loop, or during the last batch."""
+    """Never waits for more: a batch is what came in this turn of the loop, or during the last batch."""
 
     def __init__(self, counters: Counters) -> None:
         self._counters = counters

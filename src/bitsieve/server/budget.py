@@ -19,7 +19,7 @@ class Budget:
         self.cpu_seconds, self.bytes_read = 0.0, 0
 
     def pace(self, bytes_read: int, elsewhere: float = 0.0) -> None:
-        """Charge this thread's CPU time since its last call, and seconds spent `elsewhere`. Sleep off any debt."""
+        """Charge this thread's CPU time since its last call, and seconds `elsewhere`. Sleep off any debt."""
         clock, now = time.thread_time(), time.monotonic()
         used, self._thread.clock = clock - getattr(self._thread, "clock", 0.0) + elsewhere, clock
         with self._lock:

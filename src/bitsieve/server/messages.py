@@ -103,23 +103,23 @@ class Migrate(Body):
 class Migrating(Body):
     model: str
     dim: int
-    version: int
+    as_of: int
 
 
 class Pending(Body):
-    """The first of the ids that lack a vector. Pass `version` on to /migration/add."""
+    """The first of the ids that lack a vector. Pass `as_of` on to /migration/add."""
 
     ids: list[int | str]
     count: int
-    version: int
+    as_of: int
 
 
 class NewVectors(Body):
-    """Ids that were rewritten after `version` stay pending."""
+    """Ids that were rewritten after `as_of` stay pending."""
 
     vectors: Vectors
     ids: Ids
-    version: Annotated[int, Meta(ge=0)]
+    as_of: Annotated[int, Meta(ge=0)]
     model: str | None = None
 
 

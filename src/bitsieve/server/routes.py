@@ -5,13 +5,15 @@ from typing import Any
 from fastapi import Request, Response
 
 from bitsieve.errors import InputError, ModelError
-from bitsieve.index.spaces import as_of, seen_version
+from bitsieve.index.index import Index
+from bitsieve.index.migration import Migration
 from bitsieve.plan import Plan
 from bitsieve.server import messages as m
 from bitsieve.server.api import JSON, Api
 from bitsieve.server.messages import matrix, shallow
 from bitsieve.server.service import Service
 from bitsieve.server.settings import MAX_RESULTS
+from bitsieve.text.indexing import TEXT_COLUMNS
 
 
 def _method(index: Any, name: str) -> Any:
@@ -22,6 +24,16 @@ def _method(index: Any, name: str) -> Any:
 
 def _plan(fields: dict[str, Any] | None) -> Plan | None:
     return None if fields is None else Plan.from_dict(fields)
+
+
+def _with_texts(index: Any, texts: list[str], records: list[Any] | None) -> list[dict[str, Any]]:
+    """Keep each text where a migration will look for it."""
+    columns, records = index.properties[TEXT_COLUMNS], [None] * len(texts) if records is None else records
+    if len(records) != len(texts):
+        raise InputError(f"there are {len(texts)} texts but {len(records)} rows of metadata")
+    if clash := [name for name in columns if any(name in (record or {}) for record in records)]:
+        raise InputError(f"the metadata key {clash[0]!r} holds this index's text; give it in texts")
+    return [(record or {}) | {columns[-1]: text} for record, text in zip(records, texts)]
 
 
 def add_row_routes(api: Api, service: Service) -> None:
@@ -36,14 +48,13 @@ def add_row_routes(api: Api, service: Service) -> None:
             raise InputError("give either vectors or texts")
 
         def store(index: Any) -> m.Written:
-            vectors = (
-                matrix(body.vectors or [], service.space_of(index)[1])
-                if body.texts is None
-                else service.embed(index, body.texts, as_queries=False)
-            )
-            return m.Written(
-                _method(index, verb)(vectors, ids=body.ids, metadata=shallow(body.metadata)).tolist()
-            )
+            records = shallow(body.metadata)
+            if body.texts is None:
+                vectors = matrix(body.vectors or [], service.space_of(index)[1])
+            else:
+                vectors = service.embed(index, body.texts, as_queries=False)
+                records = _with_texts(index, body.texts, records)
+            return m.Written(_method(index, verb)(vectors, ids=body.ids, metadata=records).tolist())
 
         if body.texts is not None and body.model is None:
             return service.on_active(store)
@@ -96,28 +107,30 @@ def add_row_routes(api: Api, service: Service) -> None:
 
 
 def add_migration_routes(api: Api, service: Service) -> None:
-    def migration(*arguments: Any, **options: Any) -> Any:
-        return _method(service.spaces.active(), "migrate")(*arguments, **options)
+    def migration(*arguments: Any, **options: Any) -> Migration:
+        if not isinstance(index := service.spaces.active(), Index):
+            raise InputError("this kind of index cannot migrate over HTTP")
+        return index.migrate(*arguments, **options)
 
     @api.route("POST", "/migration", writes=True)
     def migrate(body: m.Migrate) -> m.Migrating:
         """Start a change of embedding model, or resume the one under way."""
         started = migration(body.model, body.dim, plan=_plan(body.plan))
-        return m.Migrating(started.model, started.dim, seen_version(started))
+        return m.Migrating(started.model, started.dim, started.as_of)
 
     @api.route("GET", "/migration/pending")
     def pending() -> m.Pending:
         """Up to 100,000 of the ids that lack a current vector in the space that is not serving."""
         ids = (current := migration()).pending()
-        return m.Pending(ids[:MAX_RESULTS].tolist(), len(ids), seen_version(current))
+        return m.Pending(ids[:MAX_RESULTS].tolist(), len(ids), current.as_of)
 
     @api.route("POST", "/migration/add", writes=True)
     def add_new_vectors(body: m.NewVectors) -> m.Count:
         """Store the new model's vectors, and count those that were taken."""
-        current = as_of(migration(), body.version)
+        current = migration()
         if body.model not in (None, current.model):
             raise ModelError(f"the migration under way is to {current.model!r}, not to {body.model!r}")
-        return m.Count(current.add(matrix(body.vectors, current.dim), ids=body.ids))
+        return m.Count(current.add(matrix(body.vectors, current.dim), ids=body.ids, as_of=body.as_of))
 
     @api.route("POST", "/migration/upsert", writes=True)
     def dual_write(body: m.DualWrite) -> m.Count:

@@ -16,7 +16,7 @@ from bitsieve.server.batching import Batcher, Lane
 from bitsieve.server.counters import Counters
 from bitsieve.server.messages import Found, Search, check_returned, packed
 from bitsieve.server.sampling import Sampler
-from bitsieve.server.settings import MAX_RESULTS, Settings
+from bitsieve.server.settings import MAX_FILTER_BYTES, MAX_RESULTS, Settings
 from bitsieve.server.wire import decode, encode
 from bitsieve.text import embedder_of
 
@@ -108,6 +108,8 @@ class Service:
 
     async def _submit(self, index: Any, request: Search, queries: bytes) -> Found:
         model, dim = self.space_of(index)
+        if request.where is not None and len(encode(request.where)) > MAX_FILTER_BYTES:
+            raise InputError(f"a search's filter may have {MAX_FILTER_BYTES:,} bytes")
         results = len(queries) // (4 * dim) * request.k
         if results > MAX_RESULTS:
             raise InputError(f"queries times k may be {MAX_RESULTS:,}, not {results:,}")
@@ -119,11 +121,7 @@ class Service:
         if request.with_vectors:
             check_returned(results, dim)
             options = options | {"vectors": True}
-        try:
-            lane = Lane(index, dim, encode(options))
-        except RecursionError:
-            raise InputError("the filter is nested too deeply") from None
-        found = await self._batcher.submit(lane, options, queries)
+        found = await self._batcher.submit(Lane(index, dim, encode(options)), options, queries)
         if self.settings.monitor_cpu:
             self.sampler.offer(model, settings, queries, 4 * dim)
         return found

@@ -15,6 +15,7 @@ MAX_K = 1000
 MAX_SHORTLIST = 100_000
 MAX_RESULTS = 100_000  # queries times k
 MAX_RETURNED_VALUES = 4 << 20  # components of the vectors in one answer
+MAX_FILTER_BYTES = 256 << 10
 MAX_TEXTS = 256
 MAX_TEXT_LENGTH = 32_768
 BODY_SECONDS = 30

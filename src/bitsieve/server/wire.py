@@ -35,14 +35,14 @@ def decode(body: bytes, kind: type[Message]) -> Message:
         return msgspec.json.decode(body, type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise errors.InputError(f"the body is not valid: {error!s:.300}") from None
-    except RecursionError:
-        raise errors.InputError("the body is nested too deeply") from None
 
 
 def problem(error: Exception, index: Any) -> tuple[int, bytes]:
     """A status and a body, which does not say where the index is kept."""
     if isinstance(error, Refusal):
         return error.status, encode(Problem(str(error)))
+    if isinstance(error, RecursionError):
+        error = errors.InputError("the body is nested too deeply")
     status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 500)
     if status >= 500:
         log.error("a request failed", exc_info=error)
