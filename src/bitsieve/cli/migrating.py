@@ -11,6 +11,7 @@ from typer import Argument, Option, Typer
 from bitsieve.cli import embedding
 from bitsieve.cli import options as o
 from bitsieve.cli.output import print_fields, print_json, printable
+from bitsieve.errors import InputError
 
 if TYPE_CHECKING:
     from bitsieve import Migration
@@ -154,10 +155,20 @@ def rollback(path: o.IndexPath, as_json: o.Json = False) -> None:
 
 
 @app.command()
-def finish(path: o.IndexPath, as_json: o.Json = False) -> None:
-    """Drop for good the vectors that are not serving: the old after a swap, and otherwise the new."""
+def finish(
+    path: o.IndexPath,
+    abandon: Annotated[bool, Option("--abandon", help="Without a swap, drop the new vectors.")] = False,
+    as_json: o.Json = False,
+) -> None:
+    """Drop for good the vectors that are not serving: the old ones after a swap."""
     with _under_way(path) as migration:
         state = migration.info()
+        if abandon == state["swapped"]:
+            raise InputError(
+                "the new model is serving; to abandon it, roll back first"
+                if abandon
+                else "the new model is not serving; swap first, or drop its vectors with --abandon"
+            )
         migration.finish()
     kept, dropped = ("model", "old_model") if state["swapped"] else ("old_model", "model")
     print_fields({"model": state[kept], "dropped": state[dropped]}, as_json)

@@ -124,7 +124,7 @@ def _condition(text: str) -> dict[str, Any]:
             return json.loads(text)
         except (ValueError, RecursionError) as error:
             raise InputError(f"--where is not valid JSON: {error}") from None
-    if not (parts := re.fullmatch(r"([^=!<>]+?)\s*(==|!=|<=|>=|=|<|>)\s*(.*)", text, re.DOTALL)):
+    if not (parts := re.fullmatch(r"([^=!<>]+?)\s*(==|!=|<=|>=|=|<|>)(?![=<>])\s*(.*)", text, re.DOTALL)):
         raise InputError(f"--where takes key=value or a JSON filter, not {text!r}")
     key, operator, typed = parts[1], _COMPARISONS[parts[2]], parts[3]
     value = (
