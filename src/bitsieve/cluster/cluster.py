@@ -57,7 +57,7 @@ class Cluster:
     def __init__(self, path: Path, address: str | None, model: str | None, options: Options) -> None:
         manifest = Manifest.load(path)
         self.path, self.shards, self.metric = path, manifest.shards, manifest.metric
-        self.id_type, self._epoch = manifest.id_type, manifest.epoch
+        self.id_type, self._name, self._epoch = manifest.id_type, manifest.name, manifest.epoch
         self.dim: int = manifest.active["dim"]
         self.model: str | None = manifest.active["model"]
         self.properties: dict[str, Any] = manifest.active["properties"]
@@ -179,7 +179,7 @@ class Cluster:
     @contextlib.contextmanager
     def _turn(self) -> Iterator[Crew]:
         with turn(self.path):
-            Manifest.load(self.path).check_epoch(self._epoch)
+            Manifest.load(self.path).check_same(self._name, self._epoch)
             yield self._crew
 
     def _commit(self, method: str, arguments: dict[int, tuple[Any, ...]]) -> None:

@@ -18,7 +18,7 @@ from xxhash import xxh3_64_hexdigest
 from bitsieve.cluster import calls
 from bitsieve.cluster.manifest import Manifest, can_write
 from bitsieve.cluster.shard import Shard
-from bitsieve.errors import InputError, StorageError
+from bitsieve.errors import Error, InputError, StorageError
 from bitsieve.plan import whole_number
 from bitsieve.store import system
 
@@ -106,27 +106,12 @@ class Crew:
     def search(self, *arguments: Any) -> tuple[list[Any], dict[int, StorageError]]:
         """The answers in the order of their shards, and why each other shard gave none."""
         turn, copies, start = next(self._turns), len(self.actors[0]), time.monotonic()
-        answers: dict[int, Any] = {}
-        failures: dict[int, StorageError] = {}
-
-        def collect(started: dict[int, Any], deadline: float) -> None:
-            for number, call in started.items():
-                try:
-                    answers[number] = calls.result(
-                        call, f"shard {number}", max(deadline - time.monotonic(), 0.01)
-                    )
-                    failures.pop(number, None)
-                except StorageError as error:
-                    failures[number] = error
-
-        first = {
-            number: row[turn % copies].remote(*arguments) for number, row in enumerate(self._first_tries)
-        }
-        collect(first, start + self.timeout / min(copies, 2))
-        if failures and time.monotonic() < start + self.timeout:
-            again = {n: self.actors[n][(turn + 1) % copies].search.remote(*arguments) for n in failures}
-            collect(again, start + self.timeout)
-        return [answers[number] for number in sorted(answers)], failures
+        first = {n: row[turn % copies].remote(*arguments) for n, row in enumerate(self._first_tries)}
+        answers = calls.outcomes(first, self.timeout / min(copies, 2))
+        if (failed := _failures(answers)) and (left := start + self.timeout - time.monotonic()) > 0:
+            again = {n: self.actors[n][(turn + 1) % copies].search.remote(*arguments) for n in failed}
+            failed = _failures(answers := answers | calls.outcomes(again, left))
+        return [answer for number, answer in answers.items() if number not in failed], failed
 
     def running(self) -> list[Any]:
         """Every actor of the cluster, including replicas that other handles asked for."""
@@ -138,3 +123,12 @@ class Crew:
             ray.kill(actor)
         if group := self._group():
             ray.util.remove_placement_group(group)
+
+
+def _failures(answers: dict[int, Any]) -> dict[int, StorageError]:
+    """The shards that are at fault. An error that is the caller's is raised."""
+    errors = {number: answer for number, answer in answers.items() if isinstance(answer, Error)}
+    faults = {number: error for number, error in errors.items() if isinstance(error, StorageError)}
+    if others := errors.keys() - faults.keys():
+        raise errors[min(others)]
+    return faults

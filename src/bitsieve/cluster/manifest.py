@@ -75,7 +75,9 @@ class Manifest:
         except (ValueError, TypeError, KeyError) as error:
             raise CorruptionError(f"{path / MANIFEST} is damaged: {error}") from None
 
-    def check_epoch(self, epoch: int) -> None:
+    def check_same(self, name: str, epoch: int) -> None:
+        if name != self.name:
+            raise StorageError("the cluster has been built anew; open it again")
         if epoch != self.epoch:
             raise ModelError(f"the cluster has moved to model {self.active['model']!r}; open it again")
 

@@ -14,7 +14,7 @@ import ray
 import bitsieve
 from bitsieve.cluster import calls, routing
 from bitsieve.cluster.manifest import Manifest, shard_path
-from bitsieve.errors import InputError, ModelError, StorageError, UnknownIdError
+from bitsieve.errors import InputError, ModelError, UnknownIdError
 from bitsieve.index.index import Index
 from bitsieve.index.migration import Migration
 from bitsieve.readers import Batch, Source, read_matrix
@@ -46,13 +46,11 @@ class Shard:
     def _open(self, epoch: int) -> Index:
         manifest, path = Manifest.load(self._path), shard_path(self._path, self._number)
         model = manifest.active["model"]
-        if manifest.name != self._name:
-            raise StorageError(f"{self._path} has been built anew; open it again")
-        manifest.check_epoch(epoch)
+        manifest.check_same(self._name, epoch)
         with bitsieve.open(path, progress=False) as index:
             if index.model != model:  # the manifest has committed a swap that this shard has yet to make
                 with system.locked(self._path / f"{path.name}.lock"):
-                    Manifest.load(self._path).check_epoch(epoch)  # or this could undo a later swap
+                    Manifest.load(self._path).check_same(self._name, epoch)  # or this could undo a later swap
                     migration = index.migrate()
                     (migration.swap if manifest.swapped else migration.rollback)()
         return bitsieve.open(path, model=model, threads=self._threads, progress=False)

@@ -17,7 +17,6 @@ import ray.data
 from xxhash import xxh3_128, xxh3_128_hexdigest
 
 from bitsieve.cluster import routing
-from bitsieve.cluster.calls import RETRIES
 from bitsieve.cluster.manifest import write_whole
 from bitsieve.errors import ClusterError, Error, InputError
 from bitsieve.index import writes
@@ -47,12 +46,10 @@ class Staging:
         if isinstance(source, ray.data.Dataset):
             if beside:
                 raise InputError("a Ray Dataset's ids and metadata must be its own columns")
-            work = source.map_batches(
-                self._block, batch_format="pyarrow", batch_size=None, max_retries=RETRIES
-            )
+            work = source.map_batches(self._block, batch_format="pyarrow", batch_size=None)
         elif not beside and (files := _files(source)):
             items = ray.data.from_items(list(self._numbered(files)), override_num_blocks=len(files))
-            work = items.map(self._file, max_retries=RETRIES)
+            work = items.map(self._file)
         else:  # only this process can read it, or line it up with its ids
             return self._parts(source, 0, ids=ids, metadata=metadata)
         log, work.context.enable_progress_bars = logging.getLogger("ray.data"), progress
