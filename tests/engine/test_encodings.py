@@ -20,6 +20,8 @@ CONTRACTS = [
     (Plan("rabitq", bits=8), 2e-4),
     (Plan("pq"), 0.6),
     (Plan("pq", bits=8), 0.55),
+    (Plan("nested", code_bytes=16), 0.6),
+    (Plan("nested", code_bytes=56), 0.012),
 ]
 
 
@@ -53,7 +55,7 @@ class TestContract:
 
     @pytest.mark.parametrize("size", [0, 1e-18, 1e12])
     def test_extreme_rows_stay_finite(self, plan, error, size):
-        encoding, rows = fitted(plan, gaussian(1, 32)), gaussian(5, 32, seed=2) * np.float32(size)
+        encoding, rows = fitted(plan, gaussian(1, 64)), gaussian(5, 64, seed=2) * np.float32(size)
         assert np.isfinite(encoding.decode(*encoding.encode(rows))).all()
 
 

@@ -28,6 +28,7 @@ def all_scores(index, queries):
         {"encoding": "rabitq", "bits": 7},
         {"encoding": "pq", "bits": 4},
         {"encoding": "pq", "bits": 8, "code_bytes": 3},
+        {"encoding": "nested", "code_bytes": 8},
     ],
     ids=lambda settings: "-".join(map(str, settings.values())),
 )

@@ -36,7 +36,7 @@ Where = Annotated[
 ]
 
 PlanFile = Annotated[Path | None, Option("--plan", help="A plan saved by `tune`. Other options override it.")]
-Encoding = Annotated[str | None, Option(help="auto, float32, float16, int8, binary, rabitq or pq.")]
+Encoding = Annotated[str | None, Option(help="auto, float32, float16, int8, binary, rabitq, pq or nested.")]
 Dims = Annotated[int | None, Option(help="Code only the first so many dimensions.")]
 Bits = Annotated[
     int | None, Option(help="Bits a dimension for rabitq (1 to 8), or a codebook for pq (4 or 8).")

@@ -167,8 +167,9 @@ class Codec:
         residuals, centroids = self._residuals(rows, lists[lists >= 0])
         codes, scales = self.encoding.encode(residuals)
         if centroids is not None:
-            residuals -= self.encoding.decode(codes, scales)
-            offsets += np.vecdot(centroids, residuals) - self._lift(centroids)
+            decoded = self.encoding.decode_projected(codes, scales)
+            anchors = centroids if self._projected is None else self._projected[lists[lists >= 0]]
+            offsets += np.vecdot(centroids, residuals) - np.vecdot(anchors, decoded) - self._lift(centroids)
         factors = {
             SCALE: lambda: [scales.view(np.uint32)],
             SHORT_FACTORS: lambda: [_bfloat16(scales) | _bfloat16(offsets) << 16],
@@ -189,6 +190,12 @@ class Codec:
         if self.partitions and self.residual:
             rows += self.partitions.centroids(lists)
         return self.transform.undo(rows)
+
+    @functools.cached_property
+    def _projected(self) -> np.ndarray | None:
+        """The centroids in the encoding's own basis, if it has one."""
+        centroids = self.partitions.centroids(np.arange(self.lists)) if self.partitions else None
+        return None if centroids is None or (own := self.encoding.project(centroids)) is centroids else own
 
     @functools.cached_property
     def code(self) -> Code:

@@ -63,6 +63,14 @@ class Encoding(ABC):
     def decode(self, codes: np.ndarray, scales: np.ndarray) -> np.ndarray:
         """The (n, width) rows whose dot products with a query the scan estimates."""
 
+    def project(self, rows: np.ndarray) -> np.ndarray:
+        """Rows in the basis of `decode_projected`."""
+        return rows
+
+    def decode_projected(self, codes: np.ndarray, scales: np.ndarray) -> np.ndarray:
+        """Like `decode`, for an encoding with a basis of its own that is costly to leave."""
+        return self.decode(codes, scales)
+
     def sizes(self) -> dict[str, int]:
         """The values of `options`, with defaults filled in."""
         return {option: getattr(self, option) for option in self.options}

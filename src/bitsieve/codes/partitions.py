@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from bitsieve.codes.blocks import Blocks
-from bitsieve.codes.encoding import State, lengths, pad_columns, ratio, round_up
+from bitsieve.codes.encoding import State, lengths, pad_columns, ratio
 from bitsieve.codes.int8 import to_int8
 from bitsieve.codes.rabitq import Rabitq
 from bitsieve.kernels.encode import add_to_groups
 from bitsieve.kernels.layout import Router
 from bitsieve.kernels.route import assign_rows
-from bitsieve.kernels.workspace import Sizes, aligned_zeros, make_workspace
+from bitsieve.kernels.workspace import Sizes, aligned_copy, make_workspace
 from bitsieve.plan import Plan
 from bitsieve.progress import Progress
 
@@ -29,8 +29,7 @@ class Partitions:
     def __init__(self, state: State) -> None:
         self.state = state
         self.count, self.width = state["centroids"].shape
-        self._bytes = aligned_zeros((self.count, round_up(self.width, 64)), np.int8)
-        self._bytes[:, : self.width] = state["centroids"]
+        self._bytes = aligned_copy(state["centroids"], 64)
         centroids, self._signs = self.centroids(np.arange(self.count)), Rabitq(self.width, Plan())
         codes, self._sign_scales = self._signs.encode(centroids)
         self._blocks = Blocks.allocate(np.array([self.count]), self._signs.words)

@@ -6,13 +6,14 @@ from bitsieve.codes.binary import Binary
 from bitsieve.codes.encoding import Encoding, round_up
 from bitsieve.codes.floats import Float16, Float32
 from bitsieve.codes.int8 import Int8
+from bitsieve.codes.nested import Nested
 from bitsieve.codes.pq import ProductQuantizer
 from bitsieve.codes.rabitq import Rabitq
 from bitsieve.errors import InputError
 from bitsieve.plan import Plan
 
 ENCODINGS: dict[str, type[Encoding]] = {
-    encoding.name: encoding for encoding in (Float32, Float16, Int8, Binary, Rabitq, ProductQuantizer)
+    encoding.name: encoding for encoding in (Float32, Float16, Int8, Binary, Rabitq, ProductQuantizer, Nested)
 }
 
 _PARTITIONED_ROWS = 20_000  # below this a full scan is about as fast, and half the size

@@ -10,7 +10,7 @@ _LEARNING_ROUNDS = 12
 
 
 class Transform:
-    """`state` holds `mean` (dims,), `signs` (rounds, width), `radius` and perhaps a learned `matrix`."""
+    """`state` holds the arrays of a `Frame`."""
 
     def __init__(self, metric: str, dim: int, state: State) -> None:
         self.metric, self.dim, self.state = metric, dim, state
@@ -29,10 +29,11 @@ class Transform:
         cls, metric: str, sample: np.ndarray, dims: int, width: int, center: bool, rotate: bool
     ) -> "Transform":
         plain = cls.identity(metric, sample.shape[1], dims).apply(sample)
-        rounds = (3 if width & (width - 1) == 0 else 4) if rotate else 0
+        rounds = (3 if width & (width - 1) == 0 else 6) if rotate else 0
         state = {
             "mean": (plain.mean(axis=0, dtype=np.float64) * center).astype(np.float32),
             "signs": np.random.default_rng(0).choice(np.array([-1, 1], np.float32), (rounds, width)),
+            "order": np.random.default_rng(1).permutation(width).astype(np.int32),
             "radius": np.array(max(lengths(plain).mean(dtype=np.float64), 1e-15), np.float32),
         }
         return cls(metric, sample.shape[1], state)

@@ -38,6 +38,7 @@ class Frame(Struct):
         "mean": F32S,
         "rounds": Int,
         "signs": F32S,  # (rounds, width)
+        "order": I32S,  # (width,), the shuffle between rounds
         "matrix": F32S,  # (width, width), or absent
     }
 
@@ -61,6 +62,9 @@ class Code(Struct):
         "starts": I32S,  # the first of them
         "book": F32S,  # (tables, span, entries)
         "book_stride": Int,  # zero when every table has the same book
+        "components": Int,  # if not zero, tables are made from this many projections of the query
+        "projection": I8S,  # (components, width rounded up to 64)
+        "projection_scales": F32S,
     }
 
 
@@ -115,6 +119,7 @@ class Job(Struct):
         "code": Code.TYPE,  # absent for exact search
         "router": Router.TYPE,  # absent for a full scan
         "residual": Int,  # whether codes are relative to their list's centroid
+        "unbiased": Int,
         "shared_table": Int,  # whether the router reads the same table as the codes
         "parts": Part.TYPE,
         "part_count": Int,

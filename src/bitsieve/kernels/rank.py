@@ -29,7 +29,7 @@ from bitsieve.simd.vector import convert, load, multiply_add, store, total, view
 _DISK_NANOSECONDS = 30_000  # a row that takes this long was not in the page cache
 _READS_AT_ONCE = 64
 _PREFETCH_BYTES = 6144
-_FAR_FROM_SURE = 0.75  # a shortlist that ends this far short of the confidence was too short
+_FAR_FROM_SURE = 0.35  # a shortlist that ends this far short of the confidence was too short
 _LEAST_ERRORS = 12  # rows rescored before their errors say anything about the next ones
 
 
@@ -150,7 +150,8 @@ def rescore(job: Address, work: Address, query: int, count: int, best: Address) 
         if present(job.code):
             estimate = score_of(keys[i])
             if i >= max(job.k, _LEAST_ERRORS):
-                bias = errors / i
+                # Unbiased estimates look too high only because the highest were picked.
+                bias = 0.0 if job.unbiased else errors / i
                 deviation = math.sqrt(max(squared_errors / i - bias * bias, 1e-60))
                 margin = (score_of(best[0]) - estimate - bias) / deviation
                 work.margins[query * work.trace_size + min(i, work.trace_size)] = margin

@@ -7,10 +7,10 @@ from bitsieve.kernels.blocks import block_sums, scan_type
 from bitsieve.kernels.jit import Address, array, inline, inner, kernel
 from bitsieve.kernels.keys import make_key, number_of, score_of, select, sort
 from bitsieve.kernels.layout import NIBBLES, Router, Work
-from bitsieve.kernels.tables import make_table, quantize
+from bitsieve.kernels.tables import byte_dot, make_table, quantize
 from bitsieve.kernels.transform import dot, scale_into
 from bitsieve.simd.memory import F32S, I8S, I32S, cast, prefetch
-from bitsieve.simd.native import BYTE_BIAS, add_dots
+from bitsieve.simd.native import BYTE_BIAS
 from bitsieve.simd.vector import (
     above,
     largest,
@@ -20,7 +20,6 @@ from bitsieve.simd.vector import (
     multiply_add,
     popcount,
     store,
-    total,
     zeros,
 )
 
@@ -60,14 +59,6 @@ def _threshold(estimates: Address, count: int, wanted: int) -> float:
     return low  # type: ignore[return-value]
 
 
-@inline
-def _byte_dot(a: Address, b: Address, count: int) -> int:
-    sums = zeros(np.int32, 16)
-    for i in range(0, count, 64):
-        sums = add_dots(sums, load(a + i, 64), load(b + i, 64))
-    return total(sums)
-
-
 @inner
 def best_lists(
     router: Address, work: Address, vector: Address, candidates: int, count: int, out: Address
@@ -88,7 +79,7 @@ def best_lists(
         for at in range(0, router.stride, 64):
             prefetch(ahead + at)
         number = keys[i]
-        whole = _byte_dot(
+        whole = byte_dot(
             cast(work.router_table, I8S), router.centroids + number * router.stride, router.stride
         )
         product = np.float32(whole - BYTE_BIAS * sum_of_bytes) * step * router.scales[number]
@@ -104,7 +95,7 @@ def best_lists(
 
 @inline
 def _centroid_dot(router: Address, a: int, b: int, sum_of_a: int) -> float:
-    whole = _byte_dot(
+    whole = byte_dot(
         router.centroids + a * router.stride, router.centroids + b * router.stride, router.stride
     )
     return np.float32(whole - BYTE_BIAS * sum_of_a) * router.scales[a] * router.scales[b]

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from bitsieve.kernels.jit import Address, inner
+from bitsieve.kernels.jit import Address, inline, inner
 from bitsieve.kernels.layout import BYTES, HAMMING, INT8, NIBBLES
 from bitsieve.kernels.transform import dot, scale_into
-from bitsieve.simd.memory import F32S, U16, cast
-from bitsieve.simd.native import BYTE_BIAS
+from bitsieve.simd.memory import F32S, I8S, U8, U16, cast
+from bitsieve.simd.native import BYTE_BIAS, add_dots
 from bitsieve.simd.vector import (
     above,
     convert,
@@ -56,6 +56,24 @@ def quantize(values: Address, count: int, levels: int, bias: int, out: Address) 
     return step, total(sums)
 
 
+@inline
+def byte_dot(a: Address, b: Address, count: int) -> int:
+    sums = zeros(np.int32, 16)
+    for i in range(0, count, 64):
+        sums = add_dots(sums, load(a + i, 64), load(b + i, 64))
+    return total(sums)
+
+
+@inner
+def _project(code: Address, query: Address, spare: Address, whole: Address, out: Address) -> None:
+    stride = (code.width + 63) & -64
+    scale_into(spare, stride, query, code.width, np.float32(1))
+    step, sum_of_bytes = quantize(spare, stride, 127, 0, whole)
+    for i in range(code.components):
+        product = byte_dot(cast(whole, I8S), code.projection + i * stride, stride) - BYTE_BIAS * sum_of_bytes
+        out[i] = np.float32(product) * step * code.projection_scales[i]
+
+
 @inner
 def round_table(code: Address, exact: Address, table: Address) -> tuple[float, float]:
     """Round `exact` into `table` and return (unit, zero). A second call codes what the first one lost."""
@@ -77,6 +95,10 @@ def make_table(code: Address, query: Address, exact: Address, table: Address) ->
         return math.sqrt(dot(query, query, code.width) * np.float32(code.width)), nothing  # type: ignore[return-value]
     rounded = code.scan == NIBBLES or code.scan == INT8
     floats = exact if rounded else cast(table, F32S)
+    if code.components:  # the scratch space for this lies behind the float tables
+        spare, size = exact + code.table_bytes, (code.width + 63) & -64
+        _project(code, query, spare, cast(spare + size, U8), spare)
+        query = spare
     if code.scan == NIBBLES or code.scan == BYTES:
         fill_tables(code, query, floats)
     else:

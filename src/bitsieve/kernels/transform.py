@@ -8,7 +8,17 @@ from numba import float32, int64
 from bitsieve.kernels.jit import Address, array, inline, inner, kernel
 from bitsieve.kernels.layout import COSINE, DOT, Frame
 from bitsieve.simd.memory import F32S, cast, present
-from bitsieve.simd.vector import alternating, load, load_first, multiply_add, store, swap, total, zeros
+from bitsieve.simd.vector import (
+    alternating,
+    load,
+    load_each,
+    load_first,
+    multiply_add,
+    store,
+    swap,
+    total,
+    zeros,
+)
 
 
 @inner
@@ -26,25 +36,21 @@ def scale_into(out: Address, size: int, source: Address, count: int, scale: floa
         store(out + i, load_first(source + i, count - i) * scale)
 
 
-@inline
-def _butterflies(values: Address, count: int, distance: int, scale: float) -> None:
-    for start in range(0, count, 2 * distance):
-        for i in range(start, start + distance, 16):
-            a, b = load(values + i, 16), load(values + (i + distance), 16)
-            store(values + i, (a + b) * scale)
-            store(values + (i + distance), (a - b) * scale)
-
-
 @inner
-def _rotate(frame: Address, values: Address) -> None:
+def _rotate(frame: Address, values: Address, spare: Address) -> None:
     """Each round flips signs and transforms the largest power of two, at alternate ends."""
     width, size = frame.width, 32
     while 2 * size <= width:
         size *= 2
     scale = np.float32(1 / math.sqrt(size))
     for turn in range(frame.rounds):
+        source = values
+        if size < width and turn > 0 and turn & 1 == 0:  # the two ends may barely overlap, so shuffle
+            source = spare
+            for i in range(0, width, 16):
+                store(spare + i, load_each(values, load(frame.order + i, 16), 1))
         for i in range(0, width, 16):
-            store(values + i, load(values + i, 16) * load(frame.signs + (turn * width + i), 16))
+            store(values + i, load(source + i, 16) * load(frame.signs + (turn * width + i), 16))
         block = values + (width - size) * (turn & 1)
         for i in range(0, size, 16):
             x = load(block + i, 16) * scale
@@ -54,10 +60,12 @@ def _rotate(frame: Address, values: Address) -> None:
             store(block + i, multiply_add(x, alternating(8), swap(x, 8)))
         distance = 16
         while distance < size:
-            _butterflies(block, size, distance, np.float32(1))
+            for pair in range(0, size >> 1, 16):
+                i = pair + (pair & -distance)
+                a, b = load(block + i, 16), load(block + (i + distance), 16)
+                store(block + i, a + b)
+                store(block + (i + distance), a - b)
             distance *= 2
-        if size < width:  # the two ends may barely overlap, so mix the halves too
-            _butterflies(values, width, width // 2, np.float32(math.sqrt(0.5)))
 
 
 @inner
@@ -68,7 +76,7 @@ def transform(frame: Address, source: Address, length: float, out: Address, spar
     along_mean = dot(out, frame.mean, frame.dims)
     for i in range(0, frame.dims, 16):
         store(out + i, load(out + i, 16) - load_first(frame.mean + i, frame.dims - i))
-    _rotate(frame, out)
+    _rotate(frame, out, spare)
     if present(frame.matrix):
         scale_into(spare, frame.width, out, frame.width, np.float32(1))
         for i in range(frame.width):

@@ -15,6 +15,13 @@ def aligned_zeros(shape: int | tuple[int, ...], dtype: type) -> np.ndarray:
     return raw[start : start + size].view(dtype).reshape(shape)
 
 
+def aligned_copy(array: np.ndarray, step: int = 1) -> np.ndarray:
+    """With the last axis padded to a multiple of `step`."""
+    copy = aligned_zeros((*array.shape[:-1], -(-array.shape[-1] // step) * step), array.dtype.type)
+    copy[..., : array.shape[-1]] = array
+    return copy
+
+
 class Sizes(NamedTuple):
     """What a job needs for each query. Jobs with equal sizes can use the same workspace."""
 
@@ -64,7 +71,7 @@ def make_workspace(sizes: Sizes, capacity: int) -> Work:
         trace_size=sizes.trace,
         margins=np.zeros((each, max(sizes.trace, 1)), np.float32),
         costs=np.zeros((each, max(sizes.trace, 1)), np.float32),
-        exact=aligned_zeros(max(4 * vector_size, sizes.table_bytes) + 64, np.float32),
+        exact=aligned_zeros(4 * vector_size + sizes.table_bytes, np.float32),
         router_table=aligned_zeros(4 * vector_size, np.uint8),
         estimates=aligned_zeros(lists, np.float32),
         spare_keys=aligned_zeros(max(lists, 144), np.int64),

@@ -52,17 +52,21 @@ def _nibbles(builder: Builder, line: Value) -> list[Value]:
     return [builder.and_(half, filled(line, 15)) for half in (line, high)]
 
 
+def _lane_by_lane(builder: Builder, table: Value, indexes: Value) -> Value:
+    found = table
+    for lane in range(16):
+        entry = builder.extract_element(table, builder.extract_element(indexes, I32(lane)))
+        found = builder.insert_element(found, entry, I32(lane))
+    return found
+
+
 def _lookup(builder: Builder, tables: Value, indexes: Value) -> Value:
     """Look each run of 16 indexes up in its own 16-entry table."""
 
     def in_register(table: Value, index: Value) -> Value:
         if TARGET in _LOOKUP:
             return call(builder, _LOOKUP[TARGET], table.type, table, index)
-        found = table
-        for lane in range(16):
-            entry = builder.extract_element(table, builder.extract_element(index, I32(lane)))
-            found = builder.insert_element(found, entry, I32(lane))
-        return found
+        return _lane_by_lane(builder, table, index)
 
     return piecewise(builder, _REGISTERS_A_LINE, in_register, tables, indexes)
 
@@ -169,3 +173,15 @@ def from_halves(typing: Any, vec: Any) -> Any:
         return builder.fmul(builder.bitcast(moved, floats), constant(F32, [2.0**112] * vec.lanes))
 
     return lowered(Vec(types.float32, vec.lanes), (vec,), emit)
+
+
+@intrinsic
+def permute(typing: Any, table: Any, indexes: Any) -> Any:
+    """Look sixteen 32-bit indexes up in a table of sixteen floats."""
+
+    def emit(builder: Builder, table: Value, indexes: Value) -> Value:
+        if TARGET == "avx512":
+            return call(builder, "llvm.x86.avx512.permvar.sf.512", table.type, table, indexes)
+        return _lane_by_lane(builder, table, indexes)
+
+    return lowered(table, (table, indexes), emit)

@@ -245,3 +245,21 @@ def popcount(typing: Any, value: Any) -> Any:
 @intrinsic
 def lowest_bit(typing: Any, mask: Any) -> Any:
     return lowered(Int, (Int,), lambda builder, bits: builder.cttz(bits, ir.IntType(1)(1)))
+
+
+@intrinsic
+def minimum(typing: Any, a: Any, b: Any) -> Any:
+    def emit(builder: Builder, vec: Vec, a: Value, b: Value) -> Value:
+        return builder.select(_greater(builder, vec, b, a), a, b)
+
+    return _widest((a, b))(a, b), _elementwise(emit)
+
+
+@intrinsic
+def choose(typing: Any, selector: Any, a: Any, b: Any) -> Any:
+    """`a` in the lanes where `selector` is not zero, and `b` in the others."""
+
+    def emit(builder: Builder, selector: Value, a: Value, b: Value) -> Value:
+        return builder.select(builder.icmp_signed("!=", selector, ir.Constant(selector.type, None)), a, b)
+
+    return lowered(a, (selector, a, b), emit)
