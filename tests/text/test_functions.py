@@ -166,3 +166,14 @@ def test_a_beir_folder_embeds_the_judged_queries_of_its_test_split(tmp_path, wor
     found = embed_collection(tmp_path, embed=words())
     assert (found["ids"], found["query_ids"], found["qrels"]) == (["007", "8", "9"], ["q2"], {"q2": {"8": 1}})
     np.testing.assert_allclose(found["queries"], words()(["whale"]), rtol=1e-6)
+
+
+def test_quotes_in_text_never_swallow_rows(tmp_path, words):
+    passages = ['"An open quote', 'a "middle" one', '"Whole" word first', "plain"]
+    lines = "".join(f"{n}\t{passage}\n" for n, passage in enumerate(passages))
+    index = text.build(tmp_path / "i", saved(tmp_path / "a.tsv", lines), embed=words())
+    np.testing.assert_allclose(index.get(range(4)), words()(passages), rtol=1e-6)
+    with pytest.raises(bitsieve.InputError, match="line 3 has a stray quote"):
+        text.add(index, saved(tmp_path / "a.csv", 'id,text\n5,a\n6,"open\n7,b\n'), embed=words())
+    fenced = saved(tmp_path / "b.csv", '```csv\nid,text\n5,"two\nlines" \n6,b\n```\n')
+    assert text.add(index, fenced, embed=words()).tolist() == [5, 6]

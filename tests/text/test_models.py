@@ -1,11 +1,15 @@
 """Real models through the commands, against sentence-transformers called directly."""
 
+import gzip
 import importlib.util
 import json
+import shlex
 import shutil
+from itertools import islice
 
 import numpy as np
 import pytest
+from support import DATA, needs_data
 from typer.testing import CliRunner
 
 import bitsieve
@@ -76,6 +80,21 @@ def test_migrating_to_e5_applies_its_prompts(path):
         text.embedder_of(index).queries(["yeast"]), model.encode(["query: yeast"]), atol=1e-5
     )
     assert best(path, "French cities") == ["paris"]
+
+
+@needs_data
+def test_tuning_a_beir_folder_prints_a_command_that_builds_it(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "squad").mkdir()
+    for name, count in (("corpus", 54), ("queries", 120)):
+        with gzip.open(DATA / "squad" / f"{name}.jsonl.gz") as file:
+            (tmp_path / "squad" / f"{name}.jsonl").write_bytes(b"".join(islice(file, count)))
+    shutil.copy(DATA / "squad" / "qrels.tsv", "squad")
+    options = ["--embed", MINI, "--embed-cache", "cache", "--encoding", "int8", "--dims", 384, "--json"]
+    command = json.loads(run("tune", "squad", *options))["command"]
+    run(*shlex.split(command)[1:])
+    assert best("docs.idx", "Who sang the national anthem?")[0].startswith("Super_Bowl_50-")
+    assert len(bitsieve.open("docs.idx", model=MINI)) == 54
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -80,10 +80,14 @@ class TextOptions:
             if queries is None:
                 raise InputError("give a file of queries too, or --embed for a BEIR folder of text")
             return inputs | {"vectors": vectors, "queries": queries}
-        from bitsieve import text
+        from bitsieve.text.collection import beir_files, embed_collection
 
         shown = {name: file for name in ("texts", "query_texts") if (file := inputs.pop(name))}
-        return text.embed_collection(vectors, queries, progress=True, **self.arguments(**inputs)) | shown
+        found = embed_collection(vectors, queries, progress=True, **self.arguments(**inputs))
+        corpus = str(beir_files(vectors)[0]) if queries is None else vectors
+        given = asdict(self) | {name: inputs[name] for name in ("ids", "id_column")}
+        words = [f"--{name.replace('_', '-')}={value}" for name, value in given.items() if value is not None]
+        return found | shown | {"build_from": [corpus, *words]}
 
     def write(self, verb: str, index: "bitsieve.Index", source: str, **options: Any) -> Any:
         if not self.applies(index, source, options["vector_column"]):

@@ -14,10 +14,10 @@ from bitsieve.cli.output import print_json, printable
 def _is_question(queries: str) -> bool:
     """A mistyped file name must be an error, not a search for that name."""
     from bitsieve.readers.disk import suffix
-    from bitsieve.readers.files import _READERS
+    from bitsieve.readers.files import READERS
 
     one_word = len(queries.split()) == 1
-    pathlike = suffix(Path(queries)) in _READERS and (one_word or os.sep in queries)
+    pathlike = suffix(Path(queries)) in READERS and (one_word or os.sep in queries)
     return not (os.path.exists(queries) or pathlike or (one_word and ("://" in queries or "/*" in queries)))
 
 

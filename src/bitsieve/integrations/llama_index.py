@@ -143,7 +143,7 @@ class BitsieveVectorStore(types.BasePydanticVectorStore):
 
     def _scan(self, condition: types.MetadataFilter) -> list[str]:
         """Substrings and emptiness are not indexed, so LlamaIndex's own test reads every row."""
-        ids = [] if self.client is None else self.client.ids()
+        ids = [] if self.client is None else self.client.ids().tolist()
         matches: list[str] = []
         for span in spans(len(ids), _SCAN_ROWS):
             records = dict(self._rows.fetch(ids[span]))

@@ -33,7 +33,7 @@ _FORMATS: list[tuple[tuple[str, ...], Reader]] = [
     (tuple(binary.VECS), binary.read_vecs),
     (tuple(binary.BINS), binary.read_bin),
 ]
-_READERS = {extension: reader for extensions, reader in _FORMATS for extension in extensions}
+READERS = {extension: reader for extensions, reader in _FORMATS for extension in extensions}
 _PICKLES = (".pkl", ".pickle", ".pt", ".pth", ".joblib")
 
 
@@ -57,7 +57,7 @@ def _shards(folder: Path) -> list[Path]:
     files = [
         file
         for file in folder.rglob("*")
-        if suffix(file) in _READERS
+        if suffix(file) in READERS
         and file.is_file()
         and not any(part.startswith((".", "_")) for part in file.relative_to(folder).parts)
     ]
@@ -77,9 +77,9 @@ def read_file(path: Path, request: Request) -> Source:
     with reading(path):
         if suffix(path) in _PICKLES:
             raise InputError("pickles can run code and are never loaded; save the vectors as .npy or Parquet")
-        if suffix(path) not in _READERS:
-            raise InputError(f"the extension does not name a known format: {' '.join(_READERS)}")
-        source = _READERS[suffix(path)](path, request)
+        if suffix(path) not in READERS:
+            raise InputError(f"the extension does not name a known format: {' '.join(READERS)}")
+        source = READERS[suffix(path)](path, request)
 
     def batches() -> Iterator[Batch]:
         with reading(path):

@@ -15,16 +15,33 @@ Row = tuple[int, list[str]]  # line number, cells
 _HEAD_ROWS = 50
 
 
-def _rows(path: Path, separator: str) -> Iterator[Row]:
+def _rows(path: Path, separator: str, quoted: bool = True) -> Iterator[Row]:
     """Trimmed cells of the rows that have any."""
     csv.field_size_limit(max(csv.field_size_limit(), 1 << 26))  # a vector or a document is one cell
     with open_text(path) as file:
         lines: Iterable[str] = (" ".join(line.split()) for line in file) if separator == " " else file
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        reader = csv.reader(
+            lines, delimiter=separator, skipinitialspace=True, quotechar='"' if quoted else None
+        )
         for raw in reader:
             cells = [cell.strip() for cell in raw]
-            if any(cells) and not (reader.line_num == 1 and re.fullmatch("sep=.?", cells[0])):
+            fence = len(cells) == 1 and re.fullmatch(r"```\w*", cells[0])  # pasted from Markdown
+            if any(cells) and not fence and not (reader.line_num == 1 and re.fullmatch("sep=.?", cells[0])):
                 yield reader.line_num, cells
+
+
+def _stray_quote(path: Path, separator: str) -> int | None:
+    """The first line whose quotes do not enclose whole cells, and so could swallow the rows after it."""
+    padded, line = re.compile(f'" +(?=[{re.escape(separator)}\r\n]|$)'), 0
+    with open_text(path) as file:
+        lines = (padded.sub('"', text) for text in file)
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+        try:
+            for _ in reader:
+                line = reader.line_num
+        except csv.Error:
+            return line + 1
+    return None
 
 
 def _filled(cells: list[str]) -> int:
@@ -53,7 +70,14 @@ class Sheet:
         # evenly, take the first: commas and spaces also occur inside cells.
         best = max(map(fit, separators))
         self.separator = next(s for s in separators if fit(s) >= 0.7 * best) if best else "\t"
-        head = heads[self.separator]
+        stray = None if self.separator == " " else _stray_quote(path, self.separator)
+        # Tab-separated text, such as MS MARCO, is often written with no quoting at all.
+        if stray and self.separator != "\t":
+            raise InputError(
+                f'line {stray} has a stray quote; quote the whole value, and write " in it as ""'
+            )
+        self._quoted = stray is None
+        head = list(islice(_rows(path, self.separator, self._quoted), _HEAD_ROWS))
         usual = _usual_width(head)[1]
         self.width = max((_filled(cells) for _, cells in head if len(cells) == usual), default=0)
         titles = 0
@@ -80,4 +104,5 @@ class Sheet:
         return line, cells[: self.width] + [""] * (self.width - len(cells))
 
     def __iter__(self) -> Iterator[Row]:
-        return map(self._fitted, islice(_rows(self.path, self.separator), self._titles, None))
+        rows = _rows(self.path, self.separator, self._quoted)
+        return map(self._fitted, islice(rows, self._titles, None))

@@ -36,8 +36,8 @@ class Embedder:
         query_prompt: str | None = None,
         document_prompt: str | None = None,
     ) -> None:
-        self._function = model if callable(model) else None
-        self._location = None if callable(model) else canonical_name(model)
+        self._source = model if callable(model) else canonical_name(model)
+        self._location = None if callable(self._source) else self._source
         self.name: str = name or self._location or getattr(model, "__name__", None) or type(model).__name__
         self._prompts = {"query": query_prompt, "document": document_prompt}
         self._expected: Description | None = None
@@ -82,16 +82,17 @@ class Embedder:
             f"{role}_prompt": stored["prompts"][role] if prompt is None else prompt
             for role, prompt in self._prompts.items()
         }
-        embedder = Embedder(self._function or str(self._location), name=self.name, **prompts)
+        embedder = Embedder(self._source, name=self.name, **prompts)
         embedder._expected = stored
         return embedder
 
     @functools.cached_property
     def _model(self) -> Model:
-        if (function := self._function) is not None:
+        if callable(function := self._source):
             return Model(lambda texts, role, prompt: function([prompt + text for text in texts]))
         stored = self._expected or {}
-        return load(self._location, stored["revision"] if stored.get("location") == self._location else None)
+        revision = stored["revision"] if stored.get("location") == self._location else None
+        return load(str(self._location), revision)
 
     def _prompt(self, role: str) -> str:
         given = self._prompts[role]
