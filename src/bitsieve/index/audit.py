@@ -57,7 +57,7 @@ def audit(
         pace(len(rows) * table.format.size)
 
     recalls = []
-    for number in np.flatnonzero(found[:, 0, 0] >= 0):
+    for number in np.flatnonzero(found[:, 0, 0] >= 0).tolist():
         k = int((found[number, 1] >= 0).sum())
         least = best[number, -k]
         shortlisted, final = (scored[number] >= least - _TIE * abs(least)).sum(axis=1) / k

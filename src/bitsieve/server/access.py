@@ -31,7 +31,7 @@ class Access:
         any_address = not is_loopback(self._bound) and address_of(name) is not None
         return is_loopback(name) or any_address or name == self._bound or name in self._names
 
-    def check(self, path: str, headers: dict[bytes, bytes]) -> None:
+    def check(self, method: str, path: str, headers: dict[bytes, bytes]) -> None:
         host = headers.get(b"host", b"")
         if not self._is_ours(host):
             raise Refusal(403, "this Host is not the server's; --allow-host adds a name")
@@ -39,7 +39,7 @@ class Access:
             authority = origin.partition(b"://")[2]
             if authority != host and _hostname(authority.decode("latin-1")) not in self._names:
                 raise Refusal(403, "requests from another site's pages are refused")
-        if self._token and path not in _PUBLIC and not path.startswith("/docs/"):
+        if self._token and (method == "POST" or not (path in _PUBLIC or path.startswith("/docs/"))):
             scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
             if scheme.lower() != b"bearer" or not hmac.compare_digest(token, self._token):
                 raise Refusal(401, "this needs the server's token, as: Authorization: Bearer TOKEN")

@@ -1,12 +1,12 @@
 """FastAPI routes whose bodies are msgspec messages."""
 
+import asyncio
 import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import msgspec
 from fastapi import FastAPI, Request, Response
-from starlette.concurrency import run_in_threadpool
 
 from bitsieve.server.messages import Problem
 from bitsieve.server.service import Service
@@ -38,7 +38,9 @@ class Api:
                 return Response(content, status, media_type=JSON)
 
             async def endpoint(request: Request) -> Response:
-                return await run_in_threadpool(answer, request.scope["body"])
+                # Writes take turns anyway. On one thread, those that wait use up no thread of the readers'.
+                pool = self._service.writer if writes else None
+                return await asyncio.get_running_loop().run_in_executor(pool, answer, request.scope["body"])
 
             self.describe(method, path, endpoint, handler, body, signature.return_annotation)
             return handler

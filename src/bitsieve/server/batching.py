@@ -26,7 +26,7 @@ class Lane(NamedTuple):
 
 class _Waiter(NamedTuple):
     queries: bytes
-    count: int
+    rows: int
     answer: "asyncio.Future[Found]"
 
 
@@ -55,8 +55,8 @@ class Batcher:
         waiting, key = self._waiting[lane], hash(lane)
         while waiting:
             taken = count = 0
-            while taken < len(waiting) and (not taken or count + waiting[taken].count <= MAX_QUERIES):
-                count, taken = count + waiting[taken].count, taken + 1
+            while taken < len(waiting) and (not taken or count + waiting[taken].rows <= MAX_QUERIES):
+                count, taken = count + waiting[taken].rows, taken + 1
             batch, waiting[:taken] = waiting[:taken], []
             if count * self._seconds_a_query.get(key, 1) < _INLINE_SECONDS:
                 outcomes = self._run(lane, options, batch)
@@ -83,7 +83,7 @@ class Batcher:
         if len(self._seconds_a_query) > _KNOWN_COSTS:
             self._seconds_a_query.clear()
         self._seconds_a_query[hash(lane)] = (perf_counter() - start) / max(len(queries), 1)
-        columns = [hits.ids.tolist(), hits.scores.tolist(), None, None]
+        columns: list[Any] = [hits.ids.tolist(), hits.scores.tolist(), None, None]
         if options.get("metadata"):
             columns[2] = hits.metadata
         if options.get("vectors"):
@@ -93,8 +93,9 @@ class Batcher:
         outcomes: list[Found | Exception] = []
         first = 0
         for waiter in batch:
-            outcomes.append(Found(*[column and column[first : first + waiter.count] for column in columns]))
-            first += waiter.count
+            own: list[Any] = [column and column[first : first + waiter.rows] for column in columns]
+            outcomes.append(Found(*own))
+            first += waiter.rows
         return outcomes
 
     def close(self) -> None:

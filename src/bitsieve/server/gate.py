@@ -8,7 +8,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from bitsieve.server.access import Access
 from bitsieve.server.service import Service
 from bitsieve.server.settings import BODY_SECONDS, MAX_BODY_BYTES, MAX_HELD_BYTES
-from bitsieve.server.wire import Refusal, problem
+from bitsieve.server.wire import Refusal, log, problem
 
 _JSON = (b"content-type", b"application/json")
 _SAFETY = [(b"x-content-type-options", b"nosniff"), (b"x-frame-options", b"DENY")]
@@ -33,10 +33,8 @@ class Gate:
         held, answer = 0, None
         self._places[kind] -= 1
         try:
-            self._access.check(path, headers)
-            size = (
-                MAX_BODY_BYTES if b"transfer-encoding" in headers else int(headers.get(b"content-length", 0))
-            )
+            self._access.check(scope["method"], path, headers)
+            size = 0 if kind == "status" else _declared_size(headers)
             if size > MAX_BODY_BYTES:
                 raise Refusal(413, _TOO_LARGE)
             # Large bodies leave half of the room to small ones.
@@ -44,10 +42,11 @@ class Gate:
                 raise Refusal(429, _BUSY)
             held, self._room = size, self._room - size
             body = await _read(receive) if size else b""
+            held, self._room = len(body), self._room + size - len(body)
             if kind == "search":
                 status, answer = 200, await self._service.search(body)
             else:
-                status = await self._delegate(scope | {"body": body}, receive, send)
+                status = await self._delegate({**scope, "body": body}, receive, send)
         except Exception as error:
             status, answer = problem(error, self._service.opened)
         finally:
@@ -68,8 +67,15 @@ class Gate:
                 status, message["headers"] = message["status"], [*message["headers"], *_SAFETY]
             await send(message)
 
-        await self._app(scope, receive, watched)
+        try:
+            await self._app(scope, receive, watched)
+        except Exception:  # Starlette has answered 500, and raises again for the log
+            log.exception("a request failed")
         return status
+
+
+def _declared_size(headers: dict[bytes, bytes]) -> int:
+    return MAX_BODY_BYTES if b"transfer-encoding" in headers else int(headers.get(b"content-length", 0))
 
 
 async def _read(receive: Receive) -> bytes:

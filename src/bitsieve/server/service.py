@@ -47,6 +47,7 @@ class Service:
         self.counters, self.sampler = Counters(folder), Sampler(folder)
         self._batcher = Batcher(self.counters)
         self._embedding = ThreadPoolExecutor(1, thread_name_prefix="bitsieve-embed")
+        self.writer = ThreadPoolExecutor(1, thread_name_prefix="bitsieve-write")
         self._embedder: tuple[Any, Any] = (None, None)
 
     def space_of(self, index: Any) -> tuple[str | None, int]:
@@ -129,3 +130,4 @@ class Service:
     def close(self) -> None:
         self._batcher.close()
         self._embedding.shutdown()
+        self.writer.shutdown()

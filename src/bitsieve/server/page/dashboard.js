@@ -46,7 +46,7 @@
 
     const busy = history.findLast((point) => point.p50 != null) ?? {};
     const sampled = `${figures.recall_exact ? "" : "provisional, "}${figures.recall_queries} queries, ${clock(figures.recall_time)}`;
-    const others = `p50 ${shown(busy.p50, format.milliseconds)}, p95 ${shown(busy.p95, format.milliseconds)}`;
+    const others = ["p50", "p95"].map((rank) => el("div", `${rank} ${shown(busy[rank], format.milliseconds)}`));
     fill(
       byId("stats"),
       stat("Recall", shown(figures.recall, format.percent), figures.recall != null && sampled),
