@@ -9,7 +9,7 @@ from bitsieve.plan import Plan, whole_number
 from bitsieve.tuning.goal import SHORTLIST_PER_RESULT, Goal
 
 _SHORTEST_PREFIX = 32
-_BITS_A_DIMENSION = {"pq": (1 / 4, 1 / 2), "nested": (1 / 8, 3 / 16, 1 / 4, 3 / 8, 1 / 2, 3 / 4, 1)}
+_BITS_A_DIMENSION = {"pq": (1 / 4, 1 / 2), "nested": (1 / 8, 3 / 16, 1 / 4, 3 / 8, 5 / 8)}
 
 
 def depths(goal: Goal) -> list[int]:
@@ -37,7 +37,7 @@ def _codes(dim: int, asked: list[int] | None) -> Iterator[Plan]:
         yield Plan("rabitq", dims, bits=4)
         yield Plan("float16", dims)
         for name, sizes in _BITS_A_DIMENSION.items():
-            words = sorted({int(dims * bits) // 32 for bits in sizes} - {0})
+            words = sorted({max(int(dims * bits) // 32, 2) for bits in sizes if dims >= _SHORTEST_PREFIX})
             yield from (Plan(name, dims, code_bytes=4 * count) for count in words)
 
 

@@ -4,8 +4,9 @@ import math
 
 from bitsieve.plan import Plan
 from bitsieve.tuning import frontier
-from bitsieve.tuning.choice import Choice, Holdout
+from bitsieve.tuning.choice import Choice, Holdout, overruns, rules_broken
 from bitsieve.tuning.dataset import Dataset
+from bitsieve.tuning.goal import Goal
 from bitsieve.tuning.trial import Scorer, Trial
 from bitsieve.units import format_bytes, format_milliseconds
 
@@ -46,25 +47,32 @@ def setting_name(trial: Trial) -> str:
     return f"{encoding_name(plan)}, {size_name(plan)}, {depth}"
 
 
-def reasons(choice: Choice, trial: Trial) -> list[str]:
-    """Why a setting does not clear; empty if it does."""
-    goal = choice.goal
-    texts = {
-        "quality": f"keeps {percent(trial.share)}, under the {target(goal.retain)} target",
-        "luck": f"keeps {percent(trial.share)}, but only {percent(choice.floor(trial))} allowing for luck",
+def _budget_texts(trial: Trial, goal: Goal) -> dict[str, str]:
+    return {
         "memory": f"needs {format_bytes(trial.ram_bytes)} of RAM, over the memory budget of "
         f"{format_bytes(goal.memory_bytes or 0)}",
         "latency": f"takes {format_milliseconds(trial.p95_ms)} at p95, over the latency budget of "
         f"{format_milliseconds(goal.latency_ms or 0)}",
         "shortlist": f"reads more than {goal.max_shortlist:,} rows from disk a query",
         "lossy": "does not keep the original vectors",
+    }
+
+
+def reasons(choice: Choice, trial: Trial) -> list[str]:
+    """Why a setting does not clear; empty if it does."""
+    goal = choice.goal
+    texts = {
+        "quality": f"keeps {percent(trial.share)}, under the {target(goal.retain)} target",
+        "luck": f"keeps {percent(trial.share)}, but only {percent(choice.floor(trial))} allowing for luck",
+        **_budget_texts(trial, goal),
         "skipped": "was not built, since a setting of about its size had failed",
     }
     if built := choice.built.get(trial):
-        texts["built"] = (
-            f"does not hold once built: it can be trusted with {percent(choice.built_floor(trial, built))}, "
-            f"rescores {built.run.shortlist:,} rows a query and takes {format_milliseconds(built.p95_ms)} at p95"
-        )
+        faults = [*overruns(built, goal), *rules_broken(built, goal)]
+        words = [_budget_texts(built, goal)[fault] for fault in faults]
+        if not choice.keeps_quality(trial, built):
+            words.append(f"can be trusted with only {percent(choice.built_floor(trial, built))}")
+        texts["built"] = f"does not hold once built, where it {' and '.join(words)}"
     return [texts[failure] for failure in choice.failures(trial)]
 
 
@@ -110,6 +118,10 @@ def explanation(choice: Choice, holdout: Holdout | None) -> list[str]:
         lines.append(
             f"Smaller settings ({len(lucky)}, from {format_bytes(lucky[0].ram_bytes)}) reach the target on "
             "average, but not by enough to rule out luck. More queries could confirm one."
+        )
+    if failed := [trial for trial in cheaper if choice.failures(trial) == ["built"]]:
+        lines.append(
+            f"The smaller {setting_name(failed[0])} passed the sweep, but {reasons(choice, failed[0])[0]}."
         )
     if holdout:
         lines.append(
