@@ -106,16 +106,17 @@ _conditions = st.recursive(
 )
 
 
+def _joined(inner):
+    several = st.lists(inner, min_size=1, max_size=3)
+    joined = st.dictionaries(st.sampled_from(["$and", "$or"]), several, min_size=1)
+    return joined | st.fixed_dictionaries({"$not": inner})
+
+
 def filters(ids):
     listed = st.lists(ids, max_size=20)
     return st.recursive(
         st.dictionaries(_keys, _conditions, min_size=1, max_size=2)
         | st.fixed_dictionaries({"$id": ids | listed | st.fixed_dictionaries({"$nin": listed})}),
-        lambda inner: (
-            st.fixed_dictionaries({"$not": inner})
-            | st.dictionaries(
-                st.sampled_from(["$and", "$or"]), st.lists(inner, min_size=1, max_size=3), min_size=1
-            )
-        ),
+        _joined,
         max_leaves=4,
     )

@@ -17,6 +17,7 @@ import bitsieve
 from bitsieve import Plan
 
 ROWS = embeddings(1200, 16)
+_NOBODY = 65534
 _FORK = multiprocessing.get_context("fork")
 
 
@@ -129,7 +130,7 @@ def test_read_only_media(path, left):
 
     def reader():
         if os.geteuid() == 0:  # root ignores permissions
-            os.setuid(65534)
+            os.setuid(_NOBODY)
         with bitsieve.open(media) as opened:
             with pytest.raises(bitsieve.StorageError, match="read-only"):
                 opened.delete([0])
@@ -152,3 +153,23 @@ def test_a_reader_sees_commits_after_the_counter_was_deleted(path):
     for count in (11, 12):
         bitsieve.open(path).add(ROWS[:1])
         assert len(reader.search(ROWS[0], 99).ids) == count
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs two users")
+def test_a_reader_without_permission_follows_writers_that_come_and_go():
+    def writer():
+        for id in range(10, 70):
+            with bitsieve.open(path) as index:
+                index.add(ROWS[id : id + 1])
+
+    def reader():
+        os.setuid(_NOBODY)
+        counts, index = [10], bitsieve.open(path)
+        while counts[-1] < 70:
+            counts.append(len(index if len(counts) % 2 else bitsieve.open(path)))
+        return counts == sorted(counts)
+
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o755)
+        bitsieve.build(path := Path(folder, "index"), ROWS[:10]).close()
+        assert _forked(writer, reader) == [None, True]

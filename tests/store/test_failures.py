@@ -83,6 +83,14 @@ def test_a_full_disk_gets_its_space_back(tmp_path):
     assert set(disk.contents(path)) == names
 
 
+def test_compact_removes_what_a_killed_writer_left(tmp_path):
+    with bitsieve.build(tmp_path / "index", embeddings(300, 8)) as index:
+        for name in ("0123456789abcdef.rows", "notes.rows"):
+            (index.path / name).touch()
+        index.compact()
+        assert {"0123456789abcdef.rows", "notes.rows"} & set(disk.contents(index.path)) == {"notes.rows"}
+
+
 def test_a_failed_build_leaves_nothing_or_a_whole_index(tmp_path):
     rows = embeddings(20, 8)
     for at in itertools.count():

@@ -18,24 +18,23 @@ _FORK = multiprocessing.get_context("fork")
 _KINDS = ("add", "compact", "recompress", "swap")
 
 
-def _write(index, kind, number):
-    """One call, and what it does to the visible state."""
+def _write(state, kind, number):
+    """One call on an index, and the state that it leaves."""
+    on_new = state["model"] == "new"
     if kind == "compact":
-        return index.compact, lambda state: state
+        return bitsieve.Index.compact, state
     if kind == "recompress":
-        plan = bitsieve.Plan(encoding="int8" if index.plan.encoding == "rabitq" else "rabitq")
-        return lambda: index.recompress(plan), lambda state: state | {"encoding": plan.encoding}
-    migration = index.migrate()
+        plan = bitsieve.Plan(encoding="int8" if state["encoding"] == "rabitq" else "rabitq")
+        return lambda index: index.recompress(plan), state | {"encoding": plan.encoding}
     if kind == "swap":
-        call = migration.rollback if index.model == "new" else migration.swap
-        return call, lambda state: state | {"model": "old" if state["model"] == "new" else "new"}
+        return lambda index: index.migrate().rollback() if on_new else index.migrate().swap(), None
     ids = [f"doc-{(7 * number + i) % 400}" for i in range(5)]
     sides = [embeddings(5, dim, number) for dim in (scenes.DIM, scenes.NEW_DIM)]
     given = [scenes.in_two(side) if number % 3 else side for side in sides]
-    rows = {id: (bytes(row), {"write": number}) for id, row in zip(ids, sides[index.model == "new"])}
+    rows = {id: (bytes(row), {"write": number}) for id, row in zip(ids, sides[on_new])}
     return (
-        lambda: migration.upsert(*given, ids=ids, metadata=[{"write": number}] * 5),
-        lambda state: state | {"rows": state["rows"] | rows},
+        lambda index: index.migrate().upsert(*given, ids=ids, metadata=[{"write": number}] * 5),
+        state | {"rows": state["rows"] | rows},
     )
 
 
@@ -44,11 +43,11 @@ def _die_at(step):
     return lambda *_: next(steps) or os.kill(os.getpid(), signal.SIGKILL)
 
 
-def _child(path, kind, number, step, progress):
+def _child(path, call, step, progress):
     with disk.watched(_die_at(step)):
-        call, _ = _write(bitsieve.open(path), kind, number)
+        index = bitsieve.open(path)
         started = progress[0] = time.monotonic()
-        call()
+        call(index)
         progress[1] = time.monotonic() - started
         os.kill(os.getpid(), signal.SIGKILL)
 
@@ -65,19 +64,19 @@ def test_killed_writers_lose_nothing_and_leave_nothing_partial(tmp_path):
         for encoding in ("int8", "rabitq"):  # so that the children inherit every kernel
             index.recompress(bitsieve.Plan(encoding=encoding))
         scenes.backfill(index)
+        seen = _state(index)
     seconds, outcomes = dict.fromkeys(_KINDS, 0.05), Counter()
     for number in range(KILLS):
         kind, progress = _KINDS[number % 4], _FORK.RawArray("d", 2)
-        with bitsieve.open(path) as index:
-            before = _state(index)
-            after = _write(index, kind, number)[1](before)
+        before = seen
+        call, after = _write(before, kind, number)
         timed = chance.random() < 0.5  # otherwise, just before one of its disk operations
         step = 10**9 if timed else chance.randrange(8 if kind == "swap" else 45)
-        child = _FORK.Process(target=_child, args=(path, kind, number, step, progress))
+        child = _FORK.Process(target=_child, args=(path, call, step, progress))
         child.start()
         if timed:
             while not progress[0] and child.is_alive():
-                time.sleep(0.0002)
+                time.sleep(0.001)
             time.sleep(chance.random() * seconds[kind])
             child.kill()
         child.join()
@@ -97,7 +96,7 @@ def test_killed_writers_lose_nothing_and_leave_nothing_partial(tmp_path):
     print(dict(outcomes))
     assert any(not acknowledged for _, acknowledged in outcomes)
     with bitsieve.open(path) as index:
-        index.recompress()
+        index.compact()
         assert len([file for file in path.iterdir() if len(file.stem) == 16]) == index.check()["files"] - 1
 
 

@@ -17,15 +17,15 @@ from bitsieve.index import writes
 from bitsieve.index.handle import Handle
 from bitsieve.index.hits import Hits
 from bitsieve.index.migration import Migration
-from bitsieve.index.validation import check_id_type, check_vectors
+from bitsieve.index.results import full_hits, no_hits
+from bitsieve.index.validation import check_id_type, check_recompression, check_vectors
 from bitsieve.plan import Plan, as_plan
 from bitsieve.readers import read, read_ids, read_matrix
 from bitsieve.search.filters import is_empty, matching
-from bitsieve.search.prepared import DamagedRow, Prepared
+from bitsieve.search.prepared import DamagedRow
 from bitsieve.search.snapshot import Snapshot
 from bitsieve.simd.target import TARGET
 from bitsieve.store.ids import to_numpy
-from bitsieve.store.records import PRECISION
 from bitsieve.store.store import Commit
 
 _FLOAT32 = np.dtype(np.float32)
@@ -85,7 +85,8 @@ class Index:
         ):
             queries = self._queries(queries)
         if search is None:
-            return self._no_hits(queries, metadata, vectors)
+            check_vectors(np.atleast_2d(queries), self.dim, self.metric, what="query")
+            return no_hits(queries, self.id_type == "str", metadata, vectors)
         try:
             found, scores = (search.one if queries.ndim == 1 else search.many)(queries, self._threads)
         except InputError:
@@ -94,7 +95,7 @@ class Index:
         except DamagedRow as damage:
             raise snapshot.damaged_row(*damage.args) from None
         if by_row:
-            return self._full_hits(snapshot, search, found, scores, metadata, vectors)
+            return full_hits(snapshot, search, found, scores, metadata, vectors)
         return Hits(search.text_ids(found) if snapshot.text_ids else found, scores)
 
     def _queries(self, queries: Any) -> np.ndarray:
@@ -104,41 +105,6 @@ class Index:
         flat = isinstance(queries, list | tuple) and len(queries) > 0 and np.ndim(queries[0]) == 0
         matrix = np.require(matrix.reshape(-1, self.dim), requirements="CA")
         return matrix[0] if len(matrix) == 1 and (flat or getattr(queries, "ndim", 2) == 1) else matrix
-
-    def _no_hits(self, queries: np.ndarray, metadata: bool, vectors: bool) -> Hits:
-        check_vectors(np.atleast_2d(queries), self.dim, self.metric, what="query")
-        shape, text = (*queries.shape[:-1], 0), self.id_type == "str"
-        hits = Hits(np.empty(shape, object if text else np.int64), np.empty(shape, np.float32))
-        hits.metadata = np.empty(shape).tolist() if metadata else None
-        hits.vectors = np.empty((*shape, self.dim), np.float32) if vectors else None
-        return hits
-
-    def _full_hits(
-        self,
-        snapshot: Snapshot,
-        search: Prepared,
-        rows: np.ndarray,
-        scores: np.ndarray,
-        metadata: bool,
-        vectors: bool,
-    ) -> Hits:
-        table, flat = snapshot.table, rows.ravel()
-        hits = Hits(
-            search.text_ids(rows)
-            if snapshot.text_ids
-            else to_numpy(table.ids(flat)).reshape(rows.shape).copy(),
-            scores,
-        )
-        if metadata:
-            records = table.records_of(flat)
-            hits.metadata = (
-                records
-                if rows.ndim == 1
-                else [records[i : i + search.k] for i in range(0, len(flat), search.k)]
-            )
-        if vectors:
-            hits.vectors = snapshot.vectors(flat).reshape(*rows.shape, self.dim)
-        return hits
 
     def get(self, ids: Any) -> np.ndarray:
         """The vectors as given, (n, dim), or (dim,) for one bare id. An unknown id is an error."""
@@ -211,6 +177,7 @@ class Index:
         """Give back the space of deleted rows, merge all segments, and refit if the data has changed."""
         with self._handle.turn() as commit:
             self._check_active(commit)
+            self._handle.store.remove_unnamed()  # what killed writers left
             for space in commit.tables:
                 self._handle.store.commit({space: self._handle.upkeep(space).thoroughly()})
             self._handle.store.catalog.shrink()
@@ -219,20 +186,9 @@ class Index:
         """Encode the stored rows again, under a new plan or the present one, while searches go on."""
         with self._handle.turn() as commit:
             table = commit.tables[self._check_active(commit)]
-            old = table.state["plan"]["rescore"]
             plan = as_plan(table.state["plan"] if plan is None else plan)
             resolve(plan, self.dim, table.live)
-            if not table.has_originals:
-                raise InputError("this index was built with rescore=None, so it has no rows to encode again")
-            if (
-                PRECISION[plan.rescore] < PRECISION[table.format.name]
-                and plan.rescore != old
-                and not allow_lossy
-            ):
-                raise InputError(
-                    f"rescore={plan.rescore!r} would replace the stored {table.format.name} rows for good; "
-                    "pass allow_lossy=True (--allow-lossy) to do that"
-                )
+            check_recompression(table, plan, allow_lossy)
             purge = (plan.rescore or "float32") != table.format.name or table.live < table.rows
             self._handle.store.commit(
                 {self._space: self._handle.upkeep(self._space).rebuild(purge, True, True, plan)}

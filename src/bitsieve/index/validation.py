@@ -8,7 +8,10 @@ import pyarrow as pa
 
 from bitsieve.errors import InputError
 from bitsieve.kernels.layout import MAX_SQUARED_LENGTH, METRICS, MIN_SQUARED_LENGTH
+from bitsieve.plan import Plan
 from bitsieve.store.ids import is_text
+from bitsieve.store.records import PRECISION
+from bitsieve.store.table import Table
 
 MAX_DIM = 65_536
 MAX_ROWS = 1_000_000_000  # slots, two a row and padding, are numbered with 32 bits
@@ -57,6 +60,17 @@ def check_vectors(vectors: np.ndarray, dim: int, metric: str, first_row: int = 0
     else:
         problem = "is a zero vector, which has no direction under the cosine metric"
     raise InputError(f"{what} {first_row + row} {problem}")
+
+
+def check_recompression(table: Table, plan: Plan, allow_lossy: bool) -> None:
+    if not table.has_originals:
+        raise InputError("this index was built with rescore=None, so it has no rows to encode again")
+    lower = PRECISION[plan.rescore] < PRECISION[table.format.name]
+    if lower and plan.rescore != table.state["plan"]["rescore"] and not allow_lossy:
+        raise InputError(
+            f"rescore={plan.rescore!r} would replace the stored {table.format.name} rows for good; "
+            "pass allow_lossy=True (--allow-lossy) to do that"
+        )
 
 
 def id_type(ids: pa.Array) -> str:

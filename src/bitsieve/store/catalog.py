@@ -9,10 +9,11 @@ import sqlite3
 import struct
 import tempfile
 import threading
+import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import xxhash
 
@@ -21,6 +22,7 @@ from bitsieve.errors import CorruptionError, StorageError, VersionError
 FORMAT = 1
 CATALOG, COUNTER = "catalog.sqlite", "counter"
 _APPLICATION_ID = int.from_bytes(b"bsve")
+_READ_ONLY_PAUSES = [0.001 * 2**n for n in range(11)]  # seconds
 _SCHEMA = f"""
 PRAGMA auto_vacuum = FULL;
 PRAGMA journal_mode = WAL;
@@ -35,6 +37,7 @@ COMMIT;
 """
 
 State = dict[str, Any]
+Result = TypeVar("Result")
 
 
 class LogEntry(NamedTuple):
@@ -74,7 +77,8 @@ class _Link:
         )
         if self.writes:
             connection.executescript(
-                "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA journal_size_limit = 4194304"
+                "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = FAST;"
+                "PRAGMA journal_size_limit = 4194304"
             )
         return connection
 
@@ -88,6 +92,8 @@ class _Link:
                 connection.execute("BEGIN IMMEDIATE" if self.writes else "BEGIN")
                 with connection:
                     yield connection
+            except OSError as error:
+                raise StorageError(f"cannot read {self.file}: {error}") from error
             except (sqlite3.Error, UnicodeDecodeError) as error:
                 code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 255
                 if code in (
@@ -177,11 +183,18 @@ class Catalog:
         with contextlib.closing(cls(folder)) as catalog:
             catalog.commit({**state, "format": FORMAT, "version": 0}, [], [])
 
-    @contextlib.contextmanager
-    def reading(self) -> Iterator["Reading"]:
-        finished = self.counter[1]
-        with self._reader.transaction() as connection:
-            yield Reading(self.file, connection, finished)
+    def read(self, work: Callable[["Reading"], Result]) -> Result:
+        pauses = iter(_READ_ONLY_PAUSES)
+        while True:
+            try:
+                finished = self.counter[1]
+                with self._reader.transaction() as connection:
+                    return work(Reading(self.file, connection, finished))
+            except StorageError:
+                # Without write access, SQLite cannot take part in a writer's opening or closing the log.
+                if can_write(self.file.parent) or (pause := next(pauses, None)) is None:
+                    raise
+                time.sleep(pause)
 
     def commit(self, state: State, entries: list[LogEntry], emptied: list[str]) -> None:
         """Under the writers' lock: replace the state, clear the logs of the `emptied` spaces, add entries."""

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from bitsieve.errors import CorruptionError, InputError, StorageError
 from bitsieve.store import system
-from bitsieve.store.catalog import CATALOG, Catalog, State, can_write
+from bitsieve.store.catalog import CATALOG, Catalog, LogEntry, Reading, State, can_write
 from bitsieve.store.files import Folder, StoredFile, entries_in
 from bitsieve.store.table import Table
 
@@ -54,8 +54,8 @@ class Store:
     def __init__(self, path: Path) -> None:
         self.path, self.catalog = path, Catalog(path)
         self._turn = threading.local()  # its `commit` is the writer's, which no reading thread can set back
-        with self.catalog.reading() as reading:
-            originals, self._id = reading.state["originals"], reading.state["id"]
+        state = self.catalog.read(lambda reading: reading.state)
+        originals, self._id = state["originals"], state["id"]
         self.folder = Folder(path, Path(originals) if originals else None)
         self._latest: Commit | None = None
 
@@ -68,21 +68,21 @@ class Store:
         return known
 
     def _read(self, known: Commit | None) -> Commit:
-        lacking = None
+        lacking, before = None, known.tables if known else {}
+
+        def state_and_logs(reading: Reading) -> tuple[State, dict[str, tuple[LogEntry, ...]]]:
+            self._check_same(reading.state["id"] == self._id)
+            logs = {}
+            for key, space in reading.state["spaces"].items():
+                continued = key in before and before[key].state["log_from"] == space["log_from"]
+                held = before[key].log if continued else ()
+                logs[key] = (*held, *reading.log(key, len(held), space["log"]))
+            return reading.state, logs
+
         while True:
-            with self.catalog.reading() as reading:
-                state, logs = reading.state, {}
-                self._check_same(state["id"] == self._id)
-                if known and known.version == state["version"]:
-                    return known
-                before = known.tables if known else {}
-                for key, space in state["spaces"].items():
-                    held = (
-                        before[key].log
-                        if key in before and before[key].state["log_from"] == space["log_from"]
-                        else ()
-                    )
-                    logs[key] = (*held, *reading.log(key, len(held), space["log"]))
+            state, logs = self.catalog.read(state_and_logs)
+            if known and known.version == state["version"]:
+                return known
             files = [self.folder.open(entry) for entry in entries_in(state["spaces"])]
             # A missing file is damage only if no newer commit has replaced it meanwhile.
             if lacking == state["version"] or not any(file.missing for file in files):
@@ -109,11 +109,12 @@ class Store:
                 finally:
                     try:
                         if self.folder.created or len(self._turn.commit.files) != len(start.files):
-                            self._remove_unnamed()
+                            self.remove_unnamed()
                     finally:
                         self._turn.commit = None
 
-    def _remove_unnamed(self) -> None:
+    def remove_unnamed(self) -> None:
+        """Inside `writing`: delete the files that the newest commit does not name."""
         with contextlib.suppress(OSError, StorageError):  # the next writer tries again
             # A commit that reported an error may have happened, or may yet when SQLite next recovers
             # its log. Until another has taken its place, its files must stay.
@@ -163,8 +164,7 @@ class Store:
 
     def verify(self) -> Commit:
         """Check everything against its checksum, and name all that is damaged."""
-        with self.catalog.reading() as reading:
-            reading.verify()
+        self.catalog.read(Reading.verify)
         commit, problems = self.latest(), []
         for held in commit.files:
             on_disk = StoredFile(held.path, held.entry)
