@@ -39,7 +39,9 @@ def canonical_name(model: Any) -> str:
     if not isinstance(model, str | os.PathLike) or not os.fspath(model):
         raise InputError(f"embed takes a model's name, its folder or a function, not {model!r:.60}")
     folder = Path(model).expanduser()
-    return str(folder.resolve()) if folder.is_dir() or isinstance(model, os.PathLike) else model
+    if isinstance(model, os.PathLike) or model.startswith((".", "~")) or folder.is_dir():
+        return str(folder.resolve())
+    return model
 
 
 _loading = threading.Lock()
