@@ -98,7 +98,8 @@ class Blocks:
 
     def part(self, first_slot: int = 0) -> Part:
         ends = self.firsts + _blocks_for(self.sizes)
-        return Part(blocks=self.words, rows=self.rows, firsts=self.firsts, ends=ends, first_slot=first_slot)
+        places = {"firsts": self.firsts, "ends": ends, "first_slot": first_slot}
+        return Part(blocks=self.words, rows=self.rows, count=self.sizes[0], **places)
 
     @property
     def nbytes(self) -> int:

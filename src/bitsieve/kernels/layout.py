@@ -89,6 +89,7 @@ class Part(Struct):
     FIELDS = {
         "blocks": U8,
         "rows": U32,  # the row in each slot; absent when they are the same number
+        "count": Int,  # of rows, when `rows` is absent
         "firsts": I64S,  # each list's first block
         "ends": I64S,
         "first_slot": Int,  # slots are numbered across parts

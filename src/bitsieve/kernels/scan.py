@@ -7,7 +7,7 @@ import numpy as np
 from bitsieve.kernels.blocks import block_factors, block_sums
 from bitsieve.kernels.jit import Address, inline, inner
 from bitsieve.kernels.keys import make_key, number_of, score_of, select
-from bitsieve.kernels.layout import LINE_BYTES
+from bitsieve.kernels.layout import LINE_BYTES, NO_ROW
 from bitsieve.simd.memory import prefetch, present
 from bitsieve.simd.vector import (
     Vector,
@@ -33,7 +33,9 @@ def is_allowed(job: Address, row: int) -> bool:
 
 @inline
 def row_in(part: Address, slot: int) -> int:
-    return np.int64(part.rows[slot]) if present(part.rows) else slot  # type: ignore[return-value]
+    if present(part.rows):
+        return np.int64(part.rows[slot])  # type: ignore[return-value]
+    return slot if slot < part.count else NO_ROW
 
 
 @inner
