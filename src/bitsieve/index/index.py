@@ -103,7 +103,7 @@ class Index:
         if matrix.shape[1] != self.dim and len(matrix):
             raise InputError(f"the query has {matrix.shape[1]} dimensions, but the index has {self.dim}")
         flat = isinstance(queries, list | tuple) and len(queries) > 0 and np.ndim(queries[0]) == 0
-        matrix = np.require(matrix.reshape(-1, self.dim), requirements="CA")
+        matrix = np.require(matrix.reshape(-1, self.dim), requirements=["C", "A"])
         return matrix[0] if len(matrix) == 1 and (flat or getattr(queries, "ndim", 2) == 1) else matrix
 
     def get(self, ids: Any) -> np.ndarray:

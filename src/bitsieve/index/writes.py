@@ -25,7 +25,7 @@ NO_ROWS = np.empty(0, np.int64)
 
 class NewRows(NamedTuple):
     vectors: np.ndarray
-    ids: pa.Array | None
+    ids: Any  # an Arrow array, or None to number the rows
     columns: pa.Table | None  # metadata, as it is stored
 
 

@@ -3,7 +3,8 @@
 import functools
 import pickle
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +25,8 @@ _KINDS = (*KINDS, *(f"{kind}[]" for kind in KINDS))
 Test = Callable[[Segment], np.ndarray]
 
 
-class Matches(NamedTuple):
+@dataclass(frozen=True)
+class Matches:
     """The live rows that pass."""
 
     bits: np.ndarray  # lowest first, padded to whole 64-bit words
@@ -179,7 +181,8 @@ class _Parser:
         self._enter(value, depth, f"the condition on {key!r}")
         if not value:
             raise InputError(f"the condition on {key!r} is empty")
-        return _combined(np.logical_and, [self._condition(key, *pair, depth) for pair in value.items()])
+        tests = [self._condition(key, operator, operand, depth) for operator, operand in value.items()]
+        return _combined(np.logical_and, tests)
 
     def _condition(self, key: str, operator: Any, operand: Any, depth: int) -> Test:
         if operator not in _OPERATORS or (key == "$id" and operator in (*_ORDERINGS, "$exists")):

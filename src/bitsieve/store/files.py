@@ -97,7 +97,7 @@ class StoredFile:
         content = self.map("HUGEPAGE" if self.path.suffix == ".codes" else "NORMAL")
         if self.path.suffix != ".codes":
             self.verify()
-        elif xxhash.xxh3_64_hexdigest(content) != self.entry["checksum"]:  # which also loads the codes
+        elif xxhash.xxh3_64_hexdigest(content.data) != self.entry["checksum"]:  # which also loads the codes
             raise self.damaged("does not match its checksum")
         return content
 
