@@ -11,6 +11,7 @@ from bitsieve.tuning.trial import Scorer, Trial
 from bitsieve.units import format_bytes, format_milliseconds
 
 ENOUGH_QUERIES = 200
+FAR_PROJECTION = 20  # times the rows that were tuned
 
 
 def percent(share: float) -> str:
@@ -197,6 +198,11 @@ def cautions(scorer: Scorer, dataset: Dataset, trials: list[Trial]) -> list[str]
         lines.append(
             f"RAM and disk are projected to {goal.rows:,} rows. Quality and latency are as measured on "
             f"{len(dataset.ids):,}."
+        )
+    if goal.rows > FAR_PROJECTION * len(dataset.ids):
+        lines.append(
+            "Among so many more rows a small code must rescore far more of them to reach its recall target, "
+            "and may not reach it. Tune on all the rows you have, and check with `bitsieve eval`."
         )
     return lines
 
