@@ -161,6 +161,14 @@ def test_any_object_with_an_indexs_methods_is_served_and_monitored(index):
         assert http.post("/migration", json={"model": "new", "dim": 8}).status_code == 400
 
 
+def test_another_kind_of_index_asks_for_the_model_after_a_swap(index):
+    with in_thread(Held(index), swapped=True) as http:
+        answers = [
+            http.post("/search", json={"vector": ONE, "model": name}) for name in (None, "other", "old")
+        ]
+    assert [answer.status_code for answer in answers] == [409, 409, 200]
+
+
 def test_text_is_embedded_and_kept(tmp_path, monkeypatch):
     embedder = Embedder(lambda texts: [[text.count(letter) + 0.1 for letter in "abcd"] for text in texts])
     monkeypatch.setattr(service, "embedder_of", lambda _: embedder)

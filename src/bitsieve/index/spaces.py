@@ -4,7 +4,6 @@ import copy
 
 from bitsieve.errors import ModelError
 from bitsieve.index.index import Index
-from bitsieve.index.migration import Migration
 
 
 class Spaces:
@@ -12,13 +11,10 @@ class Spaces:
 
     def __init__(self, index: Index) -> None:
         self._first, self._held = index, {index._space: index}
-        self._swapped = False
 
     def active(self) -> Index:
         commit = self._first._handle.latest()
         key = commit.state["active"]
-        if key != self._first._space or commit.state.get("swapped"):
-            self._swapped = True
         if len(self._held) > len(commit.tables):  # a dropped space's files stay open while it is held
             self._held = {key: index for key, index in self._held.items() if key in commit.tables}
             self._first._current = (-2, None)
@@ -27,7 +23,7 @@ class Spaces:
     def of(self, model: str | None) -> Index:
         """The index for vectors of `model`, which may go unnamed only if there has been no swap."""
         active = self.active()
-        if model is None and self.swapped:
+        if model is None and self._first._handle.latest().state.get("swapped"):
             raise ModelError(
                 f"the index has changed model, so name your vectors' model: now {active.model!r}"
             )
@@ -38,11 +34,6 @@ class Spaces:
                 return self._held.get(key) or self._pin(key)
         active._check_model(model)
         return active
-
-    @property
-    def swapped(self) -> bool:
-        commit = self._first._handle.latest()
-        return self._swapped or bool(commit.state["migration"] and Migration.status(commit)["swapped"])
 
     def _pin(self, key: str) -> Index:
         table, index = self._first._handle.latest().tables.get(key), copy.copy(self._first)

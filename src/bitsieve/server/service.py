@@ -26,15 +26,15 @@ Result = TypeVar("Result")
 class OneModel:
     """`Spaces` for anything else that has an index's methods."""
 
-    swapped = False
-
-    def __init__(self, index: Any) -> None:
-        self._index, self.info = index, index.info()
+    def __init__(self, index: Any, swapped: bool) -> None:
+        self._index, self.info, self._swapped = index, index.info(), swapped
 
     def active(self) -> Any:
         return self._index
 
     def of(self, model: str | None) -> Any:
+        if model is None and self._swapped:
+            raise ModelError(f"name your vectors' model: it has changed, to {self.info['model']!r}")
         if model not in (None, self.info["model"]):
             raise ModelError(f"the index holds vectors of model {self.info['model']!r}, not of {model!r}")
         return self._index
@@ -43,7 +43,7 @@ class OneModel:
 class Service:
     def __init__(self, index: Any, settings: Settings, folder: Path) -> None:
         self.opened, self.settings, self.folder = index, settings, folder
-        self.spaces = Spaces(index) if isinstance(index, Index) else OneModel(index)
+        self.spaces = Spaces(index) if isinstance(index, Index) else OneModel(index, settings.swapped)
         self.counters, self.sampler = Counters(folder), Sampler(folder)
         self._batcher = Batcher(self.counters)
         self._embedding = ThreadPoolExecutor(1, thread_name_prefix="bitsieve-embed")
