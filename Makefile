@@ -8,7 +8,7 @@ demo: .venv/core
 	$(BIN)/bitsieve demo
 
 test: .venv/test
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto --dist loadgroup
 
 lint: .venv/test
 	$(BIN)/ruff check .
