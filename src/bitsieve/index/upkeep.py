@@ -138,7 +138,7 @@ def _shortfall(plan: Plan, calibration: dict) -> str | None:
     level = min(calibration["levels"], key=lambda level: abs(level["k"] - 10))
     target, best = plan.recall or DEFAULT_RECALL, level["by_codes" if plan.rescore is None else "reachable"]
     best -= calibration["stored_loss"]
-    if best >= target:
+    if best >= min(target, 0.996):  # calibration stops deepening there
         return None
     limit = "without rescoring" if plan.rescore is None else f"with a shortlist of {level['deepest']:,}"
     return (
