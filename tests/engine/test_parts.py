@@ -11,7 +11,7 @@ from bitsieve.codes.blocks import Blocks
 from bitsieve.codes.encoding import round_up
 from bitsieve.codes.transform import Transform
 from bitsieve.kernels.jit import array, kernel
-from bitsieve.kernels.keys import select, sort
+from bitsieve.kernels.keys import keep_above, sort, threshold
 from bitsieve.search.exact import exact_top
 from bitsieve.simd.memory import I64S, cast
 
@@ -40,11 +40,12 @@ def test_truncation_renormalises_before_centring():
     np.testing.assert_allclose(transform.apply(rows), prefix - prefix.mean(axis=0), atol=1e-6)
 
 
-@kernel(array(int64, 1), int64, array(int64, 1))
-def best_in_order(keys, keep, spare):
-    least = select(cast(keys, I64S), len(keys), keep)
-    sort(cast(keys, I64S), keep, cast(spare, I64S))
-    return least
+@kernel(array(int64, 1), int64, int64, array(int64, 1))
+def best_in_order(room, count, keep, spare):
+    keys = cast(room, I64S)
+    kept = keep_above(keys, count, threshold(keys, count, keep, 0))
+    sort(keys, kept, cast(spare, I64S))
+    return kept
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)
@@ -53,7 +54,8 @@ def test_selection_matches_sorting(count, share, order):
     keys = np.random.default_rng(count).integers(-(2**62), 2**62, count)
     keys, keep = np.sort(keys)[::order].copy() if order else keys, max(1, round(share * count))
     expected = np.sort(keys)[::-1][:keep]
-    assert best_in_order(keys, keep, np.empty(144, np.int64)) == expected[-1]
+    keys = np.pad(keys, (0, 8))
+    assert best_in_order(keys, count, keep, np.empty(144, np.int64)) == keep
     np.testing.assert_array_equal(keys[:keep], expected)
 
 

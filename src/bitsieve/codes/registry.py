@@ -27,7 +27,7 @@ def make_encoding(plan: Plan) -> Encoding:
 
 def list_count(rows: int) -> int:
     """Routing costs time for every list, so past a million rows the lists grow instead."""
-    return round_up(int(min(6 * rows**0.5, 6000 * (rows / 1e6) ** 0.25, rows / 80)), 16)
+    return round_up(int(min(4 * rows**0.5, 4000 * (rows / 1e6) ** 0.35, rows / 80)), 16)
 
 
 def resolve(plan: Plan, dim: int, rows: int) -> Plan:

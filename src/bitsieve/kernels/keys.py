@@ -1,12 +1,25 @@
 """Selection over keys: a score and a 32-bit number packed so that integer order is rank order.
 
-Keys are unique, so ties break the same way whatever the order of scanning: the lower number wins.
+Ties break the same way whatever the order of scanning: the lower number wins.
 """
 
 import numpy as np
 
 from bitsieve.kernels.jit import Address, inline, inner
-from bitsieve.simd.vector import above, load, popcount, view
+from bitsieve.simd.native import append
+from bitsieve.simd.vector import (
+    Vector,
+    above,
+    convert,
+    largest,
+    load,
+    maximum,
+    minimum,
+    popcount,
+    store,
+    view,
+    zeros,
+)
 
 LOWEST_KEY = -(2**63)
 _COUNTED = 128  # up to here, counting the larger keys beats partitioning
@@ -28,9 +41,47 @@ def number_of(key: int) -> int:
     return 0xFFFFFFFF - (key & 0xFFFFFFFF)
 
 
+@inline
+def make_keys(scores: Vector, numbers: Vector) -> Vector:
+    bits = view(scores + 0, np.int32)
+    return (convert(bits ^ (bits >> 31 & 0x7FFFFFFF), np.int64) << 32) + (numbers ^ 0xFFFFFFFF)
+
+
 @inner
-def select(keys: Address, count: int, keep: int) -> int:
-    """Move the `keep` largest keys to the front and return the last of them, which is their least."""
+def threshold(keys: Address, count: int, keep: int, slack: int) -> int:
+    """A key that `keep` keys exceed, or up to `slack` more. Overwrites the eight places after them."""
+    if count <= keep + slack:
+        return LOWEST_KEY
+    store(keys + count, zeros(np.int64, 8) + keys[0])
+    least = most = load(keys, 8)
+    for i in range(8, count, 8):
+        least, most = minimum(least, load(keys + i, 8)), maximum(most, load(keys + i, 8))
+    store(keys + count, zeros(np.int64, 8) + LOWEST_KEY)
+    low, high = ~largest(least ^ -1) - 1, largest(most)
+    while low + 1 < high:  # counting is so cheap that bisection beats partitioning
+        middle, found = (low >> 1) + (high >> 1) + (low & high & 1), 0
+        for i in range(0, count, 8):
+            found += popcount(above(load(keys + i, 8), middle))
+        if keep <= found <= keep + slack:
+            return middle
+        low, high = (middle, high) if found > keep else (low, middle)
+    return low
+
+
+@inner
+def keep_above(keys: Address, count: int, bar: int) -> int:
+    """Drop the keys that do not exceed `bar`, and return how many stay."""
+    store(keys + count, zeros(np.int64, 8) + LOWEST_KEY)
+    kept = 0
+    for i in range(0, count, 8):
+        some = load(keys + i, 8)
+        kept += append(keys + kept, some, above(some, bar))
+    return kept
+
+
+@inner
+def _partition(keys: Address, count: int, keep: int) -> None:
+    """Move the `keep` largest keys to the front."""
     low, high = 0, count - 1
     while low < high:
         a, b, c = low, (low + high) >> 1, high
@@ -50,18 +101,17 @@ def select(keys: Address, count: int, keep: int) -> int:
             high = cut - 1
         if cut <= keep - 1:
             low = cut + 1
-    return keys[keep - 1]
 
 
 @inner
 def sort(keys: Address, count: int, spare: Address) -> None:
-    """Largest first. `spare` holds 136 keys."""
+    """Distinct keys, largest first. `spare` holds 136 keys."""
     size = _COUNTED
     while size < count:
         size *= 2
     while size > _COUNTED:
         for start in range(0, count - size // 2, size):
-            select(keys + start, min(size, count - start), size // 2)
+            _partition(keys + start, min(size, count - start), size // 2)
         size //= 2
     for start in range(0, count, size):
         length = min(size, count - start)

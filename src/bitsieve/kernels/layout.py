@@ -181,7 +181,7 @@ class Work(Struct):
         "spare_keys": I64S,
         "spare": F32S,
         "seen_size": Int,
-        "seen": U32,
+        "seen": I32S,
         "list_ends": I64S,
         "visits": I64S,  # keys of (list score, query), list by list
         "visitors": I64S,

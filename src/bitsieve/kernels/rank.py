@@ -8,14 +8,22 @@ from numba import int64, uint8
 
 from bitsieve.kernels.blocks import block_factors, block_sums
 from bitsieve.kernels.jit import Address, array, inline, inner, kernel
-from bitsieve.kernels.keys import LOWEST_KEY, make_key, number_of, replace_least, score_of, select, sort
+from bitsieve.kernels.keys import (
+    LOWEST_KEY,
+    keep_above,
+    make_key,
+    number_of,
+    replace_least,
+    score_of,
+    sort,
+    threshold,
+)
 from bitsieve.kernels.layout import (
     COSINE,
     DAMAGED_ROW,
     INT8,
     L2,
     NIBBLES,
-    NO_ROW,
     SETTLED,
     UNSETTLED,
     Job,
@@ -29,7 +37,7 @@ from bitsieve.simd.vector import convert, load, multiply_add, store, total, view
 _DISK_NANOSECONDS = 30_000  # a row that takes this long was not in the page cache
 _READS_AT_ONCE = 64
 _PREFETCH_BYTES = 6144
-_FAR_FROM_SURE = 0.35  # a shortlist that ends this far short of the confidence was too short
+_FAR_FROM_SURE = 0.6  # a shortlist that ends this far short of the confidence was too short
 _LEAST_ERRORS = 12  # rows rescored before their errors say anything about the next ones
 
 
@@ -85,41 +93,49 @@ def _exact_score(job: Address, query: Address, row: int, upcoming: int) -> float
 
 
 @inner
-def shortlist(scan: Any, job: Address, work: Address, query: int) -> int:
-    """Order a query's candidates, drop second copies and turn slots into rows. Return how many stay."""
-    keys, count, code = work.keys + query * work.room, work.counts[query], job.code
-    if count > job.keep:
-        select(keys, count, job.keep)
-        count = job.keep
-    if not job.rescore and (code.scan == NIBBLES or code.scan == INT8):
-        # These estimates are the final scores, so add back what rounding the query lost.
-        table = work.tables + query * work.table_size
+def _refine(scan: Any, job: Address, work: Address, query: int, count: int) -> None:
+    """Without rescoring, estimates are the final scores: add what rounding the query lost. Slots become rows."""
+    keys, code, table = work.keys + query * work.room, job.code, work.tables + query * work.table_size
+    unit = zero = np.float32(0)
+    if code.scan == NIBBLES or code.scan == INT8:
         make_table(code, work.vectors + query * work.vector_size, work.exact, table)
         unit, zero = round_table(code, work.exact, table)
-        for i in range(count):
-            part = _part_of(job, number_of(keys[i]))
-            slot = number_of(keys[i]) - part.first_slot
+    for i in range(count):
+        part, score = _part_of(job, number_of(keys[i])), score_of(keys[i])
+        slot = number_of(keys[i]) - part.first_slot
+        if unit:
             block = part.blocks + (slot >> 4) * code.block_bytes
             sums = block_sums(scan, code, block, block, table, zeros(np.int64, 1))
             store(work.spare, multiply_add(sums, unit, zero) * block_factors(code, block)[0])
-            keys[i] = make_key(score_of(keys[i]) + work.spare[slot & 15], number_of(keys[i]))
+            score += work.spare[slot & 15]
+        keys[i] = make_key(score, row_in(part, slot))
+
+
+@inner
+def shortlist(scan: Any, job: Address, work: Address, query: int) -> int:
+    """Order a query's best distinct candidates, and return how many they are."""
+    keys, count = work.keys + query * work.room, work.counts[query]
+    count = keep_above(keys, count, threshold(keys, count, job.keep, 0))
+    if not job.rescore:
+        _refine(scan, job, work, query, count)
+    if job.keep > job.shortlist:  # a row in two lists keeps its better estimate
+        seen, kept, last = work.seen, 0, work.seen_size - 1
+        for i in range(0, work.seen_size, 16):
+            store(seen + i, zeros(np.int32, 16) - 1)
+        for i in range(count):
+            key = keys[i]
+            place = number_of(key) * 0x9E3779B1 >> 12 & last
+            while seen[place] >= 0 and number_of(keys[seen[place]]) != number_of(key):
+                place = (place + 1) & last
+            if seen[place] < 0:
+                seen[place], keys[kept] = kept, key
+                kept += 1
+            keys[seen[place]] = max(keys[seen[place]], key)
+        count = keep_above(keys, kept, threshold(keys, kept, job.shortlist, 0))
     sort(keys, count, work.spare_keys)
     for i in range(count):
-        part = _part_of(job, number_of(keys[i]))
-        row = row_in(part, number_of(keys[i]) - part.first_slot)
-        keys[i] = make_key(score_of(keys[i]) * work.gains[query] + work.shifts[query], row)
-    for i in range(work.seen_size):
-        work.seen[i] = NO_ROW
-    kept = 0
-    for i in range(count):
-        row = number_of(keys[i])
-        place = row * 0x9E3779B1 >> 12 & (work.seen_size - 1)
-        while work.seen[place] != NO_ROW and work.seen[place] != row:
-            place = (place + 1) & (work.seen_size - 1)
-        keys[kept] = keys[i]
-        kept += work.seen[place] == NO_ROW
-        work.seen[place] = row
-    return min(kept, job.shortlist)
+        keys[i] = make_key(score_of(keys[i]) * work.gains[query] + work.shifts[query], number_of(keys[i]))
+    return count
 
 
 @inline

@@ -5,17 +5,17 @@ from numba import float32, int32, int64
 
 from bitsieve.kernels.blocks import block_sums, scan_type
 from bitsieve.kernels.jit import Address, array, inline, inner, kernel
-from bitsieve.kernels.keys import make_key, number_of, score_of, select, sort
+from bitsieve.kernels.keys import keep_above, make_key, number_of, score_of, sort, threshold
 from bitsieve.kernels.layout import NIBBLES, Router, Work
 from bitsieve.kernels.tables import byte_dot, make_table, quantize
 from bitsieve.kernels.transform import dot, scale_into
 from bitsieve.simd.memory import F32S, I8S, I32S, cast, prefetch
-from bitsieve.simd.native import BYTE_BIAS
+from bitsieve.simd.native import BYTE_BIAS, append
 from bitsieve.simd.vector import (
     above,
+    counting,
     largest,
     load,
-    lowest_bit,
     maximum,
     multiply_add,
     popcount,
@@ -37,7 +37,7 @@ def estimate_lists(router: Address, table: Address, unit: float, zero: float, es
 
 
 @inner
-def _threshold(estimates: Address, count: int, wanted: int) -> float:
+def _bar(estimates: Address, count: int, wanted: int) -> float:
     """A value that at least `wanted` estimates exceed, and not many more."""
     tops = load(estimates, 16)
     for i in range(16, count, 16):
@@ -65,13 +65,11 @@ def best_lists(
 ) -> int:
     """Write the keys of up to `count` lists in order, chosen among the best `candidates` estimates."""
     keys, found = work.spare_keys, 0
-    threshold = _threshold(work.estimates, router.lists, candidates)
+    bar = _bar(work.estimates, router.lists, candidates)
     for first in range(0, router.lists, 16):
-        mask = above(load(work.estimates + first, 16), threshold)
-        while mask:
-            keys[found] = first + lowest_bit(mask)
-            found += 1
-            mask &= mask - 1
+        found += append(keys + found, counting(16) + first, above(load(work.estimates + first, 16), bar))
+    for i in range(found):
+        prefetch(router.centroids + keys[i] * router.stride)
     scale_into(work.exact, router.stride, vector, router.code.width, np.float32(1))
     step, sum_of_bytes = quantize(work.exact, router.stride, 127, 0, work.router_table)
     for i in range(found):
@@ -84,9 +82,7 @@ def best_lists(
         )
         product = np.float32(whole - BYTE_BIAS * sum_of_bytes) * step * router.scales[number]
         keys[i] = make_key(product + router.lifts[number], number)
-    count = min(count, found)
-    if count:
-        select(keys, found, count)
+    count = keep_above(keys, found, threshold(keys, found, count, 0))
     for i in range(count):
         out[i] = keys[i]
     sort(out, count, keys)

@@ -6,12 +6,15 @@ import numpy as np
 
 from bitsieve.kernels.blocks import block_factors, block_sums
 from bitsieve.kernels.jit import Address, inline, inner
-from bitsieve.kernels.keys import make_key, number_of, score_of, select
-from bitsieve.kernels.layout import LINE_BYTES, NO_ROW
+from bitsieve.kernels.keys import keep_above, make_key, make_keys, number_of, score_of, threshold
+from bitsieve.kernels.layout import LINE_BYTES
 from bitsieve.simd.memory import prefetch, present
+from bitsieve.simd.native import append
 from bitsieve.simd.vector import (
     Vector,
     above,
+    convert,
+    counting,
     load,
     load_each,
     lowest_bit,
@@ -21,39 +24,40 @@ from bitsieve.simd.vector import (
     total,
 )
 
-_PREFETCH_BYTES = 4096
+_PREFETCH_BYTES = 6144
 _TILE_BYTES = 192 * 1024  # stays in L2 while every query of a batch passes over it
 
 
 @inline
 def is_allowed(job: Address, row: int) -> bool:
-    """Also rejects padding, and rows that were added after this snapshot."""
-    return row < job.rows and (not present(job.allowed) or job.allowed[row >> 3] >> (row & 7) & 1 != 0)
+    return not present(job.allowed) or job.allowed[row >> 3] >> (row & 7) & 1 != 0
 
 
 @inline
 def row_in(part: Address, slot: int) -> int:
-    if present(part.rows):
-        return np.int64(part.rows[slot])  # type: ignore[return-value]
-    return slot if slot < part.count else NO_ROW
+    return np.int64(part.rows[slot]) if present(part.rows) else slot  # type: ignore[return-value]
 
 
-@inner
+@inline
 def _collect(job: Address, work: Address, part: Address, block: int, queries: Address, group: int) -> None:
     """Add the rows of a block, whose scores are in `work.spare`, that beat each query's floor."""
+    slots, end = counting(16) + 16 * block, job.rows if present(part.rows) else min(job.rows, part.count)
+    rows = convert(load(part.rows + 16 * block, 16), np.int64) if present(part.rows) else slots
+    usable = above(end, rows)  # which leaves out padding, and rows newer than this snapshot
+    numbers = rows if job.rescore else slots + part.first_slot
     for member in range(group):
-        query, scores = queries[member], work.spare + 16 * member
-        mask = above(load(scores, 16), work.floors[query])
+        query, scores = queries[member], load(work.spare + 16 * member, 16)
+        mask = unchecked = above(scores, work.floors[query]) & usable
+        while present(job.allowed) and unchecked:
+            lane = lowest_bit(unchecked)
+            unchecked &= unchecked - 1
+            mask ^= np.int64(not is_allowed(job, row_in(part, 16 * block + lane))) << lane
         keys, count = work.keys + query * work.room, work.counts[query]
-        while mask:
-            lane = lowest_bit(mask)
-            mask &= mask - 1
-            keys[count] = make_key(scores[lane], part.first_slot + 16 * block + lane)
-            count += is_allowed(job, row_in(part, 16 * block + lane))
-        if count >= 2 * job.keep:
-            # One step below the least kept score, so that ties are settled by their keys.
-            work.floors[query] = score_of(select(keys, count, job.keep) - (2 << 32))
-            count = job.keep
+        count += append(keys + count, make_keys(scores, numbers), mask)
+        if count >= 2 * job.keep + 2:
+            bar = threshold(keys, count, job.keep, job.keep >> 3)
+            # A step below the bar's score, so that ties are settled by their keys.
+            work.floors[query], count = score_of(bar - (2 << 32)), keep_above(keys, count, bar)
         work.counts[query] = count
 
 

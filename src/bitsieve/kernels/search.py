@@ -9,7 +9,7 @@ from numba import float32, int64
 
 from bitsieve.kernels.blocks import scan_type
 from bitsieve.kernels.jit import Address, array, compile_kernel, inner
-from bitsieve.kernels.keys import LOWEST_KEY, make_key, number_of, score_of, select, sort
+from bitsieve.kernels.keys import LOWEST_KEY, make_key, number_of, score_of, sort, threshold
 from bitsieve.kernels.layout import (
     BAD_QUERY,
     BYTES,
@@ -34,10 +34,9 @@ from bitsieve.kernels.tables import make_table
 from bitsieve.kernels.transform import dot, query_length, scale_into, transform
 from bitsieve.simd.memory import F32S, I64S, cast, present
 from bitsieve.simd.target import DOT_GROUP, LOOKUP_GROUP
-from bitsieve.simd.vector import load
+from bitsieve.simd.vector import counting
 
 _FAR_FROM_DONE = math.log(2)  # the query would scan twice the lists that were routed
-_LANES = np.arange(8)
 
 
 @inner
@@ -53,7 +52,7 @@ def _route(job: Address, work: Address, query: int, count: int) -> None:
     estimate_lists(router, table, unit, zero, work.estimates)
     for i in range(1, routed):
         work.estimates[number_of(probes[i])] = VISITED
-    work.routed[query] += best_lists(router, work, vector, count + (count >> 1) + 24, count, probes + routed)
+    work.routed[query] += best_lists(router, work, vector, count + (count >> 2) + 24, count, probes + routed)
 
 
 @inner
@@ -88,6 +87,14 @@ def _prepare(job: Address, work: Address, query: int, source: Address) -> bool:
 
 
 @inner
+def _kth_key(keys: Address, count: int, k: int) -> int:
+    bar, least = threshold(keys, count, k, 0), np.iinfo(np.int64).max
+    for i in range(count):
+        least = min(least, keys[i] if keys[i] > bar else least)
+    return least
+
+
+@inner
 def _plan_next_round(job: Address, work: Address, query: int) -> None:
     """Decide from the query's own candidates, and nothing else, which lists it scans next."""
     done, finished = work.wanted[query], work.wanted[query] == work.scanned[query]
@@ -100,10 +107,10 @@ def _plan_next_round(job: Address, work: Address, query: int) -> None:
         # Under a filter nothing is known in advance: go on while doubling the probes still pays.
         ahead_of_mark = 0
         for i in range(count):
-            ahead_of_mark += keys[i] >= work.marks[query]
-        if count >= job.watched:
+            ahead_of_mark += keys[i] > work.marks[query]
+        if count > job.watched:
             settled = work.marks[query] != LOWEST_KEY and ahead_of_mark - job.watched <= job.newcomers
-            work.marks[query] = select(keys, count, job.watched)
+            work.marks[query] = _kth_key(keys, count, job.watched) - 1
             if settled and count >= job.keep:
                 return
         wanted = min(2 * done, job.router.lists + 1)
@@ -113,7 +120,7 @@ def _plan_next_round(job: Address, work: Address, query: int) -> None:
     elif first_round:
         # A list is worth less the later it comes and the further it lies below the k-th candidate.
         probes, kth = work.probes + query * work.probe_room, min(job.watched, count)
-        bar = score_of(select(keys, count, kth)) if kth else score_of(probes[1])
+        bar = score_of(_kth_key(keys, count, kth)) if kth else score_of(probes[1])
         weight = job.gap_weight / max(work.lengths[query], np.float32(1e-20))
         cost = np.float32(np.inf)
         for i in range(done, work.routed[query]):
@@ -169,7 +176,7 @@ def search_kernel(scan: int) -> Callable[..., int]:
                 if count == 1:
                     scan_for_one(scan_type(scan), job, work)
                 else:
-                    scan_for_many(scan_type(scan), job, work, count, load(cast(_LANES, I64S), group))
+                    scan_for_many(scan_type(scan), job, work, count, counting(group))
                 busy = False
                 for query in range(count):
                     _plan_next_round(job, work, query)

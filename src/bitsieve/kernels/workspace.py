@@ -43,8 +43,8 @@ class Sizes(NamedTuple):
 
 
 def make_workspace(sizes: Sizes, capacity: int) -> Work:
-    room, lists, vector_size = 2 * sizes.keep + 16, sizes.lists + 32, sizes.vector_size
-    seen_size = 1 << (2 * sizes.keep).bit_length()
+    room, lists, vector_size = 2 * sizes.keep + 48, sizes.lists + 32, sizes.vector_size
+    seen_size = 1 << (3 * sizes.keep + 16).bit_length()
     each = capacity + 1
     per_query = {
         name: np.zeros(each, np.int64)
@@ -77,7 +77,7 @@ def make_workspace(sizes: Sizes, capacity: int) -> Work:
         spare_keys=aligned_zeros(max(lists, 144), np.int64),
         spare=aligned_zeros(128, np.float32),
         seen_size=seen_size,
-        seen=np.empty(seen_size, np.uint32),
+        seen=np.empty(seen_size, np.int32),
         list_ends=np.empty(lists, np.int64),
         visits=np.empty(capacity * sizes.probes, np.int64),
         visitors=np.zeros(capacity + 16, np.int64),

@@ -157,7 +157,7 @@ def _level(
     depths = _limits(np.log(np.where(margins < np.inf, places, np.inf)), math.log(k), 0.4)
     confidence = _limits(margins, 0, 0.3)
     stops = np.quantile(
-        [np.searchsorted(trace[0], confidence, side="right") for trace in traces], 0.9, axis=0
+        [np.searchsorted(trace[0], confidence, side="right") for trace in traces], 0.96, axis=0
     )
     level = {
         "confidence": confidence,

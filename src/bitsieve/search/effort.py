@@ -13,7 +13,7 @@ MISSES = np.geomspace(0.5, 1e-4, 19)
 Calibration = dict[str, Any]
 
 _PROBES_SHARE = 0.8  # of the allowed misses; rescoring a little deeper is cheaper than probing
-_ROUTED = 2.5  # lists routed, as a multiple of what an average query scans
+_ROUTED = 2.2  # lists routed, as a multiple of what an average query scans
 _LEAST_CONFIDENCE = (0.5, 0.3)  # a + b * log(0.5 / miss): a floor for calibrations on few queries
 
 

@@ -38,7 +38,7 @@ def _idle_single(sizes: Sizes) -> list[Work]:
     return []
 
 
-@functools.lru_cache(1)
+@functools.lru_cache(3)
 def _idle_batch(sizes: Sizes, capacity: int) -> list[Work]:
     return []
 

@@ -15,6 +15,7 @@ from bitsieve.simd.ir import (
     I8,
     I16,
     I32,
+    I64,
     Builder,
     Value,
     call,
@@ -185,3 +186,24 @@ def permute(typing: Any, table: Any, indexes: Any) -> Any:
         return _lane_by_lane(builder, table, indexes)
 
     return lowered(table, (table, indexes), emit)
+
+
+@intrinsic
+def append(typing: Any, pointer: Any, vec: Any, mask: Any) -> Any:
+    """Store the 64-bit lanes whose bits are set, side by side, and return how many they are.
+
+    It may overwrite as many places as `vec` has lanes.
+    """
+
+    def emit(builder: Builder, at: Value, value: Value, bits: Value) -> Value:
+        count, step = I64(0), 8 if TARGET == "avx512" else 1
+        for i, piece in enumerate(split(builder, value, vec.lanes // step)):
+            wanted = builder.trunc(builder.lshr(bits, I64(i * step)), ir.IntType(step))
+            if step > 1:
+                lanes = builder.bitcast(wanted, ir.VectorType(ir.IntType(1), step))
+                piece = call(builder, "llvm.x86.avx512.mask.compress.v8i64", piece.type, piece, piece, lanes)
+            builder.store(piece, builder.bitcast(builder.gep(at, [count]), piece.type.as_pointer()), align=1)
+            count = builder.add(count, builder.ctpop(builder.zext(wanted, I64)))
+        return count
+
+    return lowered(types.int64, (pointer, vec, types.int64), emit)

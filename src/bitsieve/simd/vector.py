@@ -263,3 +263,11 @@ def choose(typing: Any, selector: Any, a: Any, b: Any) -> Any:
         return builder.select(builder.icmp_signed("!=", selector, ir.Constant(selector.type, None)), a, b)
 
     return lowered(a, (selector, a, b), emit)
+
+
+@intrinsic(prefer_literal=True)
+def counting(typing: Any, lanes: Any) -> Any:
+    """0, 1, 2 and so on."""
+    return lowered(
+        Vec(types.int64, lanes.literal_value), (lanes,), lambda *_: constant(I64, range(lanes.literal_value))
+    )
