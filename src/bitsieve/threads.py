@@ -47,6 +47,18 @@ def stream(work: Callable[[Item], Result], items: Iterable[Item], threads: int) 
         yield running.popleft().result()
 
 
+def overlapped(consume: Callable[[Item], object], items: Iterable[Item]) -> None:
+    """Consume items in order, each on another thread while the next is being made."""
+    with ThreadPoolExecutor(1) as helper:
+        running = None
+        for item in items:
+            if running:
+                running.result()
+            running = helper.submit(consume, item)
+        if running:
+            running.result()
+
+
 def together(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """Run all items at once. The caller takes the first, and any that a busy pool has not started."""
     others = [_pool().submit(work, item) for item in items[1:]]

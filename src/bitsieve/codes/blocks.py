@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bitsieve.codes.encoding import State
+from bitsieve.kernels.encode import place_codes
 from bitsieve.kernels.layout import BLOCK_ROWS, NO_ROW, Part
 from bitsieve.kernels.workspace import aligned_zeros
 
@@ -54,7 +55,7 @@ class Blocks:
         counts, slots = np.bincount(lists, minlength=len(self.sizes)), np.empty(len(lists), np.int64)
         order = np.argsort(lists, kind="stable")
         slots[order] = (self.firsts * BLOCK_ROWS + self.sizes)[lists[order]] + _places_within(counts)
-        self.words[slots // BLOCK_ROWS, :, slots % BLOCK_ROWS] = words
+        place_codes(np.ascontiguousarray(words), slots, self.words)
         if self.rows is not None:
             self.rows[slots] = rows
         self.sizes += counts

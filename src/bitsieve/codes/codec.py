@@ -17,7 +17,7 @@ import numpy as np
 
 from bitsieve.codes.encoding import State, pad_columns
 from bitsieve.codes.partitions import Partitions
-from bitsieve.codes.registry import make_encoding, resolve
+from bitsieve.codes.registry import make_encoding, nested_if_better, resolve
 from bitsieve.codes.transform import Transform
 from bitsieve.kernels.layout import FACTOR_BYTES, LONG_FACTORS, SCALE, SHORT_FACTORS, Code, Router
 from bitsieve.plan import Plan
@@ -76,7 +76,7 @@ class Codec:
 
         sample = rows[draw(_SAMPLE_ROWS)]
         dim = sample.shape[1]
-        plan = resolve(plan, dim, len(rows))
+        automatic, plan = plan.encoding == "auto" and plan.bits is None, resolve(plan, dim, len(rows))
         encoding = make_encoding(plan)
         transform = Transform.fit(
             metric, sample, plan.dims or dim, encoding.width, bool(plan.center), bool(plan.rotate)
@@ -95,14 +95,16 @@ class Codec:
             origin = -transform.rotate(transform.state["mean"][None])[0] if metric == "cosine" else None
             state |= _named("lists", Partitions.fit(plan.partitions, sampled, origin, progress).state)
         codec = cls(plan, metric, dim, state)
-        codec._fit_on_residuals(
-            np.vstack(list(sampled(max(_SAMPLE_ROWS, encoding.training_rows), lambda y: y)))
-        )
+        training = np.vstack(list(sampled(max(_SAMPLE_ROWS, encoding.training_rows), lambda y: y)))
+        lists, losses = codec._nearest(training, spill=True)
+        residuals = training - codec._centroids(lists[:, 0])
+        if automatic and (nested := nested_if_better(plan, residuals, len(rows))):
+            codec = cls(nested, metric, dim, state)
+        codec.encoding.fit(residuals)
+        codec._summarise(training, losses)
         return codec
 
-    def _fit_on_residuals(self, rows: np.ndarray) -> None:
-        lists, losses = self._nearest(rows, spill=True)
-        self.encoding.fit(self._residuals(rows, lists[:, 0])[0])
+    def _summarise(self, rows: np.ndarray, losses: np.ndarray) -> None:
         gains, share = 2 * losses[:, 0] - losses[:, 1], self.plan.spill or 0
         summary = {
             "spread": np.sqrt(losses[:, 0].mean(dtype=np.float64)),
@@ -132,11 +134,11 @@ class Codec:
             return self.partitions.assign(rows, spill)
         return np.zeros((len(rows), 2), np.int32), np.repeat(np.vecdot(rows, rows)[:, None], 2, axis=1)
 
-    def _residuals(self, rows: np.ndarray, lists: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-        if self.partitions is None or not self.residual:
-            return rows, None
-        centroids = self.partitions.centroids(lists)
-        return rows - centroids, centroids
+    def _centroids(self, lists: np.ndarray) -> np.ndarray:
+        """What the codes in these lists are relative to."""
+        if self.partitions and self.residual:
+            return self.partitions.centroids(lists)
+        return np.zeros((1, self.transform.width), np.float32)
 
     def strays(self, vectors: np.ndarray) -> np.ndarray:
         """Which vectors lie further from every centroid (or the mean) than the fitted rows did."""
@@ -161,15 +163,12 @@ class Codec:
     def encode(self, vectors: np.ndarray, lists: np.ndarray | None = None) -> np.ndarray:
         """(n, words) uint32: a code and its factors for each entry of `lists` that is not -1, in order."""
         rows, lists = self.transform.apply(vectors), self.assign(vectors, True) if lists is None else lists
-        offsets, owners = self._lift(rows), np.nonzero(lists >= 0)[0]
-        if len(owners) > len(rows):
-            rows, offsets = rows[owners], offsets[owners]
-        residuals, centroids = self._residuals(rows, lists[lists >= 0])
-        codes, scales = self.encoding.encode(residuals)
-        if centroids is not None:
-            decoded = self.encoding.decode_projected(codes, scales)
-            anchors = centroids if self._projected is None else self._projected[lists[lists >= 0]]
-            offsets += np.vecdot(centroids, residuals) - np.vecdot(anchors, decoded) - self._lift(centroids)
+        offsets, owners, homes = self._lift(rows), np.nonzero(lists >= 0)[0], lists[lists >= 0]
+        if self.residual:
+            codes, scales, shifts = self._encode_residuals(rows, owners, homes)
+            offsets = offsets[owners] + shifts
+        else:
+            codes, scales, offsets = (part[owners] for part in (*self.encoding.encode(rows), offsets))
         factors = {
             SCALE: lambda: [scales.view(np.uint32)],
             SHORT_FACTORS: lambda: [_bfloat16(scales) | _bfloat16(offsets) << 16],
@@ -187,15 +186,27 @@ class Codec:
         rows = self.encoding.decode(
             np.ascontiguousarray(words).view(np.uint8)[:, : self.encoding.code_bytes], scales
         )
-        if self.partitions and self.residual:
-            rows += self.partitions.centroids(lists)
-        return self.transform.undo(rows)
+        return self.transform.undo(rows + self._centroids(lists))
+
+    def _encode_residuals(
+        self, rows: np.ndarray, owners: np.ndarray, homes: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Codes, scales, and <c, r - decoded r> - lift(c)."""
+        residuals, centroids = rows[owners], self._centroids(homes)
+        residuals -= centroids
+        shifts, squares = (
+            np.vecdot(centroids, residuals) - self._lift(centroids),
+            np.vecdot(residuals, residuals),
+        )
+        if (projected := self.encoding.project(rows)) is not rows:
+            centroids = self._projected_centroids[homes]
+            residuals = projected[owners] - centroids
+        codes, scales = self.encoding.encode_projected(residuals, squares)
+        return codes, scales, shifts - np.vecdot(centroids, self.encoding.decode_projected(codes, scales))
 
     @functools.cached_property
-    def _projected(self) -> np.ndarray | None:
-        """The centroids in the encoding's own basis, if it has one."""
-        centroids = self.partitions.centroids(np.arange(self.lists)) if self.partitions else None
-        return None if centroids is None or (own := self.encoding.project(centroids)) is centroids else own
+    def _projected_centroids(self) -> np.ndarray:
+        return self.encoding.project(self._centroids(np.arange(self.lists)))
 
     @functools.cached_property
     def code(self) -> Code:

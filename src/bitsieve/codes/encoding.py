@@ -64,11 +64,14 @@ class Encoding(ABC):
         """The (n, width) rows whose dot products with a query the scan estimates."""
 
     def project(self, rows: np.ndarray) -> np.ndarray:
-        """Rows in the basis of `decode_projected`."""
+        """Rows in the encoding's own basis, if it has one. Changing basis is costly, so rows stay there."""
         return rows
 
+    def encode_projected(self, rows: np.ndarray, squares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`squares` are the rows' squared lengths before projection."""
+        return self.encode(rows)
+
     def decode_projected(self, codes: np.ndarray, scales: np.ndarray) -> np.ndarray:
-        """Like `decode`, for an encoding with a basis of its own that is costly to leave."""
         return self.decode(codes, scales)
 
     def sizes(self) -> dict[str, int]:

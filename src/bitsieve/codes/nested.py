@@ -84,9 +84,12 @@ class Nested(Encoding):
             state["weights"] = self._weights(missed.var(axis=0) + 1e-9)
 
     def encode(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        projected, importance = self.project(rows), self.state["importance"]
+        return self.encode_projected(self.project(rows), np.vecdot(rows, rows))
+
+    def encode_projected(self, rows: np.ndarray, squares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        projected, importance = rows, self.state["importance"]
         codes, weighted = _packed(self._search(self._to_length(projected))), projected * importance
-        left_out = (np.vecdot(rows, rows) - np.vecdot(projected, projected)).clip(min=0)
+        left_out = (squares - np.vecdot(projected, projected)).clip(min=0)
         energy = np.vecdot(weighted, projected) + self.state["tail_importance"] * left_out
         # RaBitQ's unbiased scale, but in the weighted inner product. The floor bounds it for odd rows.
         along = np.maximum(

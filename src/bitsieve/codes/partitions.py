@@ -83,7 +83,7 @@ class Partitions:
         """(n, 2) nearest and second lists, and (n, 2) squared residuals and losses of the second."""
         choices = _SPILL_CHOICES if spill else 0
         lists, losses = np.empty((len(rows), 2), np.int32), np.empty((len(rows), 2), np.float32)
-        work = make_workspace(Sizes(self.width, self.width, lists=self.count, probes=choices + 1), 1)
+        work = make_workspace(Sizes(self.width, self.width, lists=self.count, probes=choices + 1), 4)
         assign_rows(self._nearest.address, work.address, rows, choices, lists, losses)
         return lists, losses
 

@@ -2,6 +2,9 @@
 
 from dataclasses import replace
 
+import numpy as np
+
+from bitsieve.codes import spectrum
 from bitsieve.codes.binary import Binary
 from bitsieve.codes.encoding import Encoding, round_up
 from bitsieve.codes.floats import Float16, Float32
@@ -17,7 +20,8 @@ ENCODINGS: dict[str, type[Encoding]] = {
 }
 
 _PARTITIONED_ROWS = 20_000  # below this a full scan is about as fast, and half the size
-_DEFAULT_SPILL = 1.0
+_NESTED_ROWS_A_DIMENSION = 100
+_DEFAULT_SPILL = 0.75
 
 
 def make_encoding(plan: Plan) -> Encoding:
@@ -28,6 +32,22 @@ def make_encoding(plan: Plan) -> Encoding:
 def list_count(rows: int) -> int:
     """Routing costs time for every list, so past a million rows the lists grow instead."""
     return round_up(int(min(4 * rows**0.5, 4000 * (rows / 1e6) ** 0.35, rows / 80)), 16)
+
+
+def nested_if_better(plan: Plan, residuals: np.ndarray, rows: int) -> Plan | None:
+    """For `auto`: the nested plan that matches a resolved 1-bit `rabitq` plan, if it is much smaller.
+
+    Each query reads the projection, so the saving has to be large, and the index too.
+    """
+    width = residuals.shape[1]
+    if not 256 <= width <= 4096 or rows < _NESTED_ROWS_A_DIMENSION * width or plan.rescore is None:
+        return None
+    size = spectrum.bytes_to_match_signs(spectrum.principal_axes(residuals)[0])
+    return (
+        replace(plan, encoding=Nested.name, bits=None, code_bytes=size + 4)
+        if size <= 0.7 * width / 8
+        else None
+    )
 
 
 def resolve(plan: Plan, dim: int, rows: int) -> Plan:

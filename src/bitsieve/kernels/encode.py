@@ -1,12 +1,12 @@
 """Inner loops of training and encoding that NumPy would make slow."""
 
 import numpy as np
-from numba import float32, int32, int64, uint8
+from numba import float32, int32, int64, uint8, uint32
 
 from bitsieve.kernels.jit import array, kernel
 from bitsieve.kernels.layout import Code
 from bitsieve.kernels.tables import fill_tables
-from bitsieve.simd.memory import F32S, U8, cast
+from bitsieve.simd.memory import F32S, U8, U32, cast
 from bitsieve.simd.vector import above, largest, load, lowest_bit, maximum, store
 
 
@@ -40,3 +40,13 @@ def add_to_groups(rows: np.ndarray, groups: np.ndarray, sums: np.ndarray) -> Non
         row, target = cast(rows, F32S) + i * width, cast(sums, F32S) + groups[i] * width
         for j in range(width):
             target[j] += row[j]
+
+
+@kernel(array(uint32, 2), array(int64, 1), array(uint32, 3))
+def place_codes(codes: np.ndarray, slots: np.ndarray, blocks: np.ndarray) -> None:
+    """Scatter (n, words) codes into (blocks, words, 16)."""
+    words = codes.shape[1]
+    for i in range(len(codes)):
+        lane = cast(blocks, U32) + ((slots[i] >> 4) * words * 16 + (slots[i] & 15))
+        for word in range(words):
+            lane[16 * word] = codes[i, word]

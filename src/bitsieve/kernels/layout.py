@@ -121,7 +121,6 @@ class Job(Struct):
         "router": Router.TYPE,  # absent for a full scan
         "residual": Int,  # whether codes are relative to their list's centroid
         "unbiased": Int,
-        "shared_table": Int,  # whether the router reads the same table as the codes
         "parts": Part.TYPE,
         "part_count": Int,
         "runs": Run.TYPE,
@@ -176,7 +175,11 @@ class Work(Struct):
         "margins": F32S,
         "costs": F32S,
         "exact": F32S,
-        "router_table": U8,
+        "rounded": U8,
+        "router_tables": U8,  # these four have a row or a value for each member of a group
+        "router_units": F32S,
+        "router_zeros": F32S,
+        "estimate_size": Int,
         "estimates": F32S,
         "spare_keys": I64S,
         "spare": F32S,

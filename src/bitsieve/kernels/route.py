@@ -11,29 +11,46 @@ from bitsieve.kernels.tables import byte_dot, make_table, quantize
 from bitsieve.kernels.transform import dot, scale_into
 from bitsieve.simd.memory import F32S, I8S, I32S, cast, prefetch
 from bitsieve.simd.native import BYTE_BIAS, append
+from bitsieve.simd.target import LOOKUP_GROUP
 from bitsieve.simd.vector import (
+    Vector,
     above,
     counting,
     largest,
     load,
+    load_each,
     maximum,
     multiply_add,
     popcount,
+    spread,
     store,
-    zeros,
+    total,
 )
 
 VISITED = np.float32(-np.inf)
 
 
 @inner
-def estimate_lists(router: Address, table: Address, unit: float, zero: float, estimates: Address) -> None:
-    code, place = router.code, zeros(np.int64, 1)
+def router_table(router: Address, work: Address, vector: Address, member: int) -> None:
+    table = work.router_tables + member * 4 * work.vector_size
+    work.router_units[member], work.router_zeros[member] = make_table(router.code, vector, work.exact, table)
+
+
+@inner
+def estimate_lists(router: Address, work: Address, members: Vector) -> None:
+    """Fill a row of `work.estimates` for each member of a group, from its router table."""
+    code, places = router.code, members * (4 * work.vector_size)
+    units, zeros = (
+        spread(load_each(work.router_units, members, 1)),
+        spread(load_each(work.router_zeros, members, 1)),
+    )
     for first in range(0, router.lists, 16):
         block = router.blocks + (first >> 4) * code.block_bytes
-        sums = block_sums(scan_type(NIBBLES), code, block, block + 2048, table, place)
+        sums = block_sums(scan_type(NIBBLES), code, block, block + 4096, work.router_tables, places)
         scales, lifts = load(router.sign_scales + first, 16), load(router.lifts + first, 16)
-        store(estimates + first, multiply_add(multiply_add(sums, unit, zero), scales, lifts))
+        store(work.spare, multiply_add(multiply_add(sums, units, zeros), scales, lifts))
+        for member in range(total(members * 0 + 1)):
+            store(work.estimates + (member * work.estimate_size + first), load(work.spare + 16 * member, 16))
 
 
 @inner
@@ -61,25 +78,21 @@ def _bar(estimates: Address, count: int, wanted: int) -> float:
 
 @inner
 def best_lists(
-    router: Address, work: Address, vector: Address, candidates: int, count: int, out: Address
+    router: Address, work: Address, vector: Address, member: int, candidates: int, count: int, out: Address
 ) -> int:
     """Write the keys of up to `count` lists in order, chosen among the best `candidates` estimates."""
-    keys, found = work.spare_keys, 0
-    bar = _bar(work.estimates, router.lists, candidates)
+    keys, found, estimates = work.spare_keys, 0, work.estimates + member * work.estimate_size
+    bar = _bar(estimates, router.lists, candidates)
     for first in range(0, router.lists, 16):
-        found += append(keys + found, counting(16) + first, above(load(work.estimates + first, 16), bar))
-    for i in range(found):
-        prefetch(router.centroids + keys[i] * router.stride)
+        found += append(keys + found, counting(16) + first, above(load(estimates + first, 16), bar))
     scale_into(work.exact, router.stride, vector, router.code.width, np.float32(1))
-    step, sum_of_bytes = quantize(work.exact, router.stride, 127, 0, work.router_table)
+    step, sum_of_bytes = quantize(work.exact, router.stride, 127, 0, work.rounded)
     for i in range(found):
         ahead = router.centroids + keys[min(i + 6, found - 1)] * router.stride
         for at in range(0, router.stride, 64):
             prefetch(ahead + at)
         number = keys[i]
-        whole = byte_dot(
-            cast(work.router_table, I8S), router.centroids + number * router.stride, router.stride
-        )
+        whole = byte_dot(cast(work.rounded, I8S), router.centroids + number * router.stride, router.stride)
         product = np.float32(whole - BYTE_BIAS * sum_of_bytes) * step * router.scales[number]
         keys[i] = make_key(product + router.lifts[number], number)
     count = keep_above(keys, found, threshold(keys, found, count, 0))
@@ -113,11 +126,16 @@ def assign_rows(
     """
     router, work, width = cast(router_address, Router), cast(work_address, Work), rows.shape[1]
     for i in range(len(rows)):
-        row, chosen, loss = work.vectors, cast(lists, I32S) + 2 * i, cast(losses, F32S) + 2 * i
-        scale_into(row, work.vector_size, cast(rows, F32S) + i * width, width, np.float32(1))
-        unit, zero = make_table(router.code, row, work.exact, work.router_table)
-        estimate_lists(router, work.router_table, unit, zero, work.estimates)
-        count = best_lists(router, work, row, 2 * choices + 12, choices + 1, work.probes)
+        chosen, loss = cast(lists, I32S) + 2 * i, cast(losses, F32S) + 2 * i
+        member = i % LOOKUP_GROUP
+        if member == 0:
+            for j in range(min(LOOKUP_GROUP, len(rows) - i)):
+                vector = work.vectors + j * work.vector_size
+                scale_into(vector, width, cast(rows, F32S) + (i + j) * width, width, np.float32(1))
+                router_table(router, work, vector, j)
+            estimate_lists(router, work, counting(LOOKUP_GROUP))
+        row = work.vectors + member * work.vector_size
+        count = best_lists(router, work, row, member, choices + choices // 2 + 12, choices + 1, work.probes)
         first, first_score, square = number_of(work.probes[0]), score_of(work.probes[0]), dot(row, row, width)
         chosen[0], chosen[1] = first, first
         loss[0], loss[1] = max(square - 2 * first_score, 1e-30), np.inf

@@ -28,7 +28,7 @@ from bitsieve.kernels.layout import (
     Work,
 )
 from bitsieve.kernels.rank import id_of, rescore, shortlist
-from bitsieve.kernels.route import VISITED, best_lists, estimate_lists
+from bitsieve.kernels.route import VISITED, best_lists, estimate_lists, router_table
 from bitsieve.kernels.scan import scan_for_many, scan_for_one
 from bitsieve.kernels.tables import make_table
 from bitsieve.kernels.transform import dot, query_length, scale_into, transform
@@ -40,19 +40,22 @@ _FAR_FROM_DONE = math.log(2)  # the query would scan twice the lists that were r
 
 
 @inner
-def _route(job: Address, work: Address, query: int, count: int) -> None:
-    """Append the next best `count` lists to the query's probes."""
-    router, vector = job.router, work.vectors + query * work.vector_size
-    probes, routed = work.probes + query * work.probe_room, work.routed[query]
-    if job.shared_table:
-        table, unit, zero = work.tables + query * work.table_size, work.units[query], work.zeros[query]
+def _route(job: Address, work: Address, first: int, queries: int, count: int) -> None:
+    """Append the next best `count` lists to the probes of up to a group of queries, from `first` on."""
+    for member in range(queries):
+        router_table(job.router, work, work.vectors + (first + member) * work.vector_size, member)
+    if queries == 1:
+        estimate_lists(job.router, work, counting(1))
     else:
-        table = work.router_table
-        unit, zero = make_table(router.code, vector, work.exact, table)
-    estimate_lists(router, table, unit, zero, work.estimates)
-    for i in range(1, routed):
-        work.estimates[number_of(probes[i])] = VISITED
-    work.routed[query] += best_lists(router, work, vector, count + (count >> 2) + 24, count, probes + routed)
+        estimate_lists(job.router, work, counting(LOOKUP_GROUP))
+    for member in range(queries):
+        query = first + member
+        vector, probes = work.vectors + query * work.vector_size, work.probes + query * work.probe_room
+        for i in range(1, work.routed[query]):
+            work.estimates[member * work.estimate_size + number_of(probes[i])] = VISITED
+        candidates, out = count + (count >> 2) + 24, probes + work.routed[query]
+        work.routed[query] += best_lists(job.router, work, vector, member, candidates, count, out)
+        work.wanted[query] = min(job.first_probes + 1, work.routed[query])
 
 
 @inner
@@ -80,9 +83,7 @@ def _prepare(job: Address, work: Address, query: int, source: Address) -> bool:
     # Every query scans the last list: the strays, or everything when there are no partitions.
     last = job.router.lists if present(job.router) else 0
     work.probes[query * work.probe_room], work.routed[query] = make_key(np.float32(0), last), 1
-    if present(job.router):
-        _route(job, work, query, job.probes)
-    work.wanted[query] = min(job.first_probes + 1, work.routed[query])
+    work.wanted[query] = 1
     return True
 
 
@@ -115,7 +116,7 @@ def _plan_next_round(job: Address, work: Address, query: int) -> None:
                 return
         wanted = min(2 * done, job.router.lists + 1)
         if wanted > work.routed[query]:
-            _route(job, work, query, wanted - work.routed[query])
+            _route(job, work, query, np.int64(1), wanted - work.routed[query])
         work.wanted[query] = min(wanted, work.routed[query])
     elif first_round:
         # A list is worth less the later it comes and the further it lies below the k-th candidate.
@@ -171,6 +172,9 @@ def search_kernel(scan: int) -> Callable[..., int]:
             for query in range(count):
                 if not _prepare(job, work, query, cast(queries, F32S) + query * job.frame.dim):
                     return BAD_QUERY
+                member = query % LOOKUP_GROUP
+                if present(job.router) and (member == LOOKUP_GROUP - 1 or query == count - 1):
+                    _route(job, work, query - member, member + 1, job.probes)
             busy = present(job.code)
             while busy:
                 if count == 1:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bitsieve.kernels.layout import Work
+from bitsieve.simd.target import LOOKUP_GROUP
 
 
 def aligned_zeros(shape: int | tuple[int, ...], dtype: type) -> np.ndarray:
@@ -43,7 +44,7 @@ class Sizes(NamedTuple):
 
 
 def make_workspace(sizes: Sizes, capacity: int) -> Work:
-    room, lists, vector_size = 2 * sizes.keep + 48, sizes.lists + 32, sizes.vector_size
+    room, lists, vector_size = 2 * sizes.keep + 48, (sizes.lists + 47) // 16 * 16, sizes.vector_size
     seen_size = 1 << (3 * sizes.keep + 16).bit_length()
     each = capacity + 1
     per_query = {
@@ -72,8 +73,12 @@ def make_workspace(sizes: Sizes, capacity: int) -> Work:
         margins=np.zeros((each, max(sizes.trace, 1)), np.float32),
         costs=np.zeros((each, max(sizes.trace, 1)), np.float32),
         exact=aligned_zeros(4 * vector_size + sizes.table_bytes, np.float32),
-        router_table=aligned_zeros(4 * vector_size, np.uint8),
-        estimates=aligned_zeros(lists, np.float32),
+        rounded=aligned_zeros(vector_size, np.uint8),
+        router_tables=aligned_zeros((LOOKUP_GROUP, 4 * vector_size), np.uint8),
+        router_units=np.zeros(LOOKUP_GROUP, np.float32),
+        router_zeros=np.zeros(LOOKUP_GROUP, np.float32),
+        estimate_size=lists,
+        estimates=aligned_zeros((LOOKUP_GROUP, lists), np.float32),
         spare_keys=aligned_zeros(max(lists, 144), np.int64),
         spare=aligned_zeros(128, np.float32),
         seen_size=seen_size,

@@ -17,7 +17,7 @@ from bitsieve.kernels.workspace import make_workspace
 from bitsieve.progress import Progress
 from bitsieve.search.effort import MISSES, Calibration, Effort, first_probes
 from bitsieve.search.exact import exact_top
-from bitsieve.search.prepared import Prepared
+from bitsieve.search.prepared import DamagedRow, Prepared
 from bitsieve.search.snapshot import Snapshot
 from bitsieve.store.table import LiveVectors, clear_bits
 from bitsieve.threads import row_spans, spans, stream
@@ -25,6 +25,7 @@ from bitsieve.threads import row_spans, spans, stream
 _QUERIES = 400
 _LEVELS = {2: 1.0, 10: 1.0, 100: 0.3}  # k, and the share of the queries that it needs
 _STAND_IN_MARGIN, _OWN_MARGIN = 0.6, 0.8  # the share of the allowed misses that calibration spends
+_SCANNED_FROM = 50_000
 _DEEPEST = 640  # times k
 _EVENTS = 4  # a quantile needs this many neighbours beyond it; further out it is extrapolated
 
@@ -56,13 +57,8 @@ def calibrate(snapshot: Snapshot, own_queries: np.ndarray | None, progress: Prog
     allowed = np.packbits(table.live_mask(), bitorder="little")
     clear_bits(allowed, held_out)
     rows = np.flatnonzero(np.unpackbits(allowed, count=table.rows, bitorder="little"))
-    parts = progress.track(
-        "Calibrating", row_spans(len(rows), table.dim, chunks=4), len(rows), lambda s: s.stop - s.start
-    )
-    with threadpool_limits(snapshot.threads):
-        chunks = ((rows[span], table.vectors(rows[span])) for span in parts)
-        truth, scores = exact_top(queries, chunks, max(_LEVELS), snapshot.metric)
     fields = snapshot.code_fields | {"allowed": allowed}
+    truth, scores = _true_neighbours(snapshot, fields, queries, rows, progress)
     levels = []
     for k in sorted({min(k, truth.shape[1]) for k in _LEVELS}):
         used = max(min(len(queries), 64), int(len(queries) * _LEVELS.get(k, 1)))
@@ -72,6 +68,26 @@ def calibrate(snapshot: Snapshot, own_queries: np.ndarray | None, progress: Prog
         "stored_loss": _stored_loss(snapshot, queries, truth, scores),
         "levels": levels,
     }
+
+
+def _true_neighbours(
+    snapshot: Snapshot, fields: dict[str, Any], queries: np.ndarray, rows: np.ndarray, progress: Progress
+) -> tuple[np.ndarray, np.ndarray]:
+    table, codec, k = snapshot.table, snapshot.codec, max(_LEVELS)
+    if fields["unbiased"] and 20 * codec.encoding.code_bytes >= table.dim and len(rows) >= _SCANNED_FROM:
+        # Scanning every code and rescoring all within five standard errors finds the same rows sooner.
+        lists = codec.lists - 1
+        search = Prepared(fields, codec, k, Effort(15 * k, confidence=5, probes=lists, first_probes=lists))
+        try:
+            return search.many(np.ascontiguousarray(queries), snapshot.threads)
+        except DamagedRow as damage:
+            raise snapshot.damaged_row(*damage.args) from None
+    parts = row_spans(len(rows), table.dim, chunks=4)
+    tracked = progress.track("Calibrating", parts, len(rows), lambda span: span.stop - span.start)
+    with threadpool_limits(snapshot.threads):
+        return exact_top(
+            queries, ((rows[span], table.vectors(rows[span])) for span in tracked), k, snapshot.metric
+        )
 
 
 def _stored_loss(snapshot: Snapshot, queries: np.ndarray, truth: np.ndarray, scores: np.ndarray) -> float:

@@ -89,7 +89,6 @@ class Snapshot:
             "router": codec.router,
             "residual": codec.residual,
             "unbiased": codec.encoding.residual and codec.plan.dims == self.table.dim,
-            "shared_table": codec.plan.encoding == "rabitq" and codec.plan.bits == 1,
             "parts": parts,
             "part_count": len(parts),
         }

@@ -15,6 +15,7 @@ from bitsieve.store.catalog import LogEntry
 from bitsieve.store.files import Folder
 from bitsieve.store.ids import Ids, index_ids, to_arrow
 from bitsieve.store.records import RecordFormat
+from bitsieve.threads import overlapped
 
 Description = dict[str, Any]  # a segment in the catalog: count, format, and the files rows, ids and meta
 
@@ -144,8 +145,7 @@ def write_segment(folder: Folder, pieces: Iterable[Piece], format: RecordFormat 
 
     if format:
         with folder.create("rows") as file:
-            for records in gather():
-                file.write(records)
+            overlapped(file.write, gather())
         description["rows"] = file.entry
     else:
         list(gather())
