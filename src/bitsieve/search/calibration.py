@@ -75,9 +75,9 @@ def _true_neighbours(
 ) -> tuple[np.ndarray, np.ndarray]:
     table, codec, k = snapshot.table, snapshot.codec, max(_LEVELS)
     if fields["unbiased"] and 20 * codec.encoding.code_bytes >= table.dim and len(rows) >= _SCANNED_FROM:
-        # Scanning every code and rescoring all within five standard errors finds the same rows sooner.
+        # Scanning every code and rescoring all within three standard errors of the 100th is as good, and sooner.
         lists = codec.lists - 1
-        search = Prepared(fields, codec, k, Effort(15 * k, confidence=5, probes=lists, first_probes=lists))
+        search = Prepared(fields, codec, k, Effort(15 * k, confidence=3, probes=lists, first_probes=lists))
         try:
             return search.many(np.ascontiguousarray(queries), snapshot.threads)
         except DamagedRow as damage:
