@@ -18,7 +18,7 @@ from benchmarks.measure import isolated, seconds
 from benchmarks.metadata import columns, row_numbers
 from benchmarks.report import Row
 
-UPSERTS = {1: 30, 1000: 8}  # rows a call: calls
+UPSERTS = {1: 150, 1000: 40}  # rows a call: calls
 
 
 def upsert_ms(upsert: Callable[..., Any], data: Dataset, given: Row) -> dict[int, float]:
@@ -26,12 +26,12 @@ def upsert_ms(upsert: Callable[..., Any], data: Dataset, given: Row) -> dict[int
     rng, means = np.random.default_rng(0), {}
     for size, calls in UPSERTS.items():
         times = []
-        for _ in range(calls + 1):
+        for _ in range(calls + 3):
             rows = rng.choice(data.rows, min(size, data.rows), replace=False)
             vectors = data.base[rng.integers(data.rows, size=len(rows))]
             ids, metadata = [given["ids"][row] for row in rows], given["metadata"].take(rows)
             times.append(seconds(partial(upsert, vectors, ids=ids, metadata=metadata)))
-        means[size] = 1000 * float(np.mean(times[1:]))  # the first call compiles and fills caches
+        means[size] = 1000 * float(np.mean(times[3:]))  # the first calls load kernels and fill caches
     return means
 
 

@@ -126,6 +126,7 @@ class Job(Struct):
         "runs": Run.TYPE,
         "rows": Int,
         "allowed": U8,  # a bit for each row, or absent
+        "list_matches": U8,  # (lists, 2) under a filter: 0 unknown, 1 no row passes, 2 some do
         "listed": U32,  # the rows of an exact search; absent means all
         "listed_count": Int,
         "integer_ids": Int,  # whether to report ids rather than rows

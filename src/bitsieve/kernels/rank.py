@@ -118,7 +118,7 @@ def shortlist(scan: Any, job: Address, work: Address, query: int) -> int:
     count = keep_above(keys, count, threshold(keys, count, job.keep, 0))
     if not job.rescore:
         _refine(scan, job, work, query, count)
-    if job.keep > job.shortlist:  # a row in two lists keeps its better estimate
+    if present(job.router):  # a row in two lists keeps its better estimate
         seen, kept, last = work.seen, 0, work.seen_size - 1
         for i in range(0, work.seen_size, 16):
             store(seen + i, zeros(np.int32, 16) - 1)

@@ -24,7 +24,7 @@ from bitsieve.simd.vector import (
     total,
 )
 
-_PREFETCH_BYTES = 6144
+_PREFETCH_BYTES, _STREAM_AHEAD = 5000, 512
 _TILE_BYTES = 192 * 1024  # stays in L2 while every query of a batch passes over it
 
 
@@ -48,6 +48,8 @@ def _collect(job: Address, work: Address, part: Address, block: int, queries: Ad
     for member in range(group):
         query, scores = queries[member], load(work.spare + 16 * member, 16)
         mask = unchecked = above(scores, work.floors[query]) & usable
+        if not mask:
+            continue
         while present(job.allowed) and unchecked:
             lane = lowest_bit(unchecked)
             unchecked &= unchecked - 1
@@ -79,11 +81,16 @@ def _scan(
     units, zeros = spread(load_each(work.units, group, 1)), spread(load_each(work.zeros, group, 1))
     biases, floors = spread(load_each(work.biases, group, 1)), spread(load_each(work.floors, group, 1))
     distance, code_bytes = _PREFETCH_BYTES // code.block_bytes + 1, code.planes * code.lines * LINE_BYTES
-    for block in range(first, end):
+    # Memory delivers two streams faster than one, so a long scan alternates between its halves.
+    half = (end - first + 1) >> 1 if (end - first) * code.block_bytes > 2 * _TILE_BYTES else 0
+    for step in range(end - first):
+        block = first + (step >> 1) + (step & 1) * half if half else first + step
         soon = block + distance
         if soon >= end:
             soon += following - end
         codes, ahead = part.blocks + block * code.block_bytes, part.blocks + soon * code.block_bytes
+        if half:
+            ahead = codes + _STREAM_AHEAD
         prefetch(ahead + code_bytes)
         if present(job.router):
             prefetch(part.rows + 16 * soon)
@@ -103,20 +110,37 @@ def _visit(job: Address, work: Address, at: int, query: int, probe: int) -> None
 
 
 @inner
+def _has_matches(job: Address, part_number: int, number: int) -> bool:
+    """Whether any row of a list passes the filter. The answer is kept for later queries."""
+    part, known = job.parts + part_number, job.list_matches + (2 * number + part_number)
+    if known[0] == 0:
+        answer = 1
+        for slot in range(16 * part.firsts[number], 16 * part.ends[number]):
+            if part.rows[slot] < job.rows and is_allowed(job, np.int64(part.rows[slot])):
+                answer = 2
+                break
+        known[0] = answer
+    return known[0] == 2
+
+
+@inner
 def scan_for_one(scan: Any, job: Address, work: Address) -> None:
     """Scan the wanted probes of a lone query, best first."""
-    start, stop = work.scanned[0], work.wanted[0]
+    start, stop, probes = work.scanned[0], work.wanted[0], work.visits
     for part_number in range(job.part_count):
-        part = job.parts + part_number
+        part, count = job.parts + part_number, 0
         for i in range(start, stop):
-            prefetch(part.firsts + number_of(work.probes[i]))
-            prefetch(part.ends + number_of(work.probes[i]))
-        for i in range(start, stop):
-            number, following = number_of(work.probes[i]), number_of(work.probes[min(i + 1, stop - 1)])
+            number = number_of(work.probes[i])
+            prefetch(part.rows + 16 * part.firsts[number_of(work.probes[min(i + 8, stop - 1)])])
+            probes[count] = work.probes[i]
+            if part.ends[number] > part.firsts[number]:
+                count += not present(job.list_matches) or _has_matches(job, part_number, number)
+        for i in range(count):
+            number, following = number_of(probes[i]), number_of(probes[min(i + 1, count - 1)])
             first, blocks = part.firsts[number], part.ends[number] - part.firsts[number]
             end = first + blocks * (work.share + 1) // work.shares
             first += blocks * work.share // work.shares
-            _visit(job, work, 0, 0, work.probes[i])
+            _visit(job, work, 0, 0, probes[i])
             _scan(scan, job, work, part, first, end, part.firsts[following], 0, load(work.visitors, 1))
 
 

@@ -5,6 +5,7 @@ each candidate, the quantity that it would compare with a limit in order to stop
 keeps a given share of the true neighbours is then a quantile of those records.
 """
 
+import functools
 import math
 from typing import Any
 
@@ -116,9 +117,10 @@ def _places(wanted: np.ndarray, ranked: np.ndarray) -> np.ndarray:
 
 
 def _trace(
-    search: Prepared, queries: np.ndarray, truth: np.ndarray, homes: np.ndarray
+    search: Prepared, queries: np.ndarray, truth: np.ndarray, homes: np.ndarray, span: slice
 ) -> list[tuple[np.ndarray, ...]]:
     """For each query: running margins, list costs, and each neighbour's place among candidates and lists."""
+    queries, truth, homes = queries[span], truth[span], homes[span]
     work, traces = make_workspace(search.sizes, len(queries)), []
     work.margins[:], work.costs[:] = -np.inf, -np.inf
     search.run(work, queries, np.empty(truth.shape, np.int64), np.empty(truth.shape, np.float32))
@@ -155,9 +157,7 @@ def _level(
         effort = Effort(depth, probes=probes, first_probes=first_probes(lists))
         search = Prepared(fields, codec, k, effort, trace=max(depth, probes + 1))
         parts = spans(len(queries), max(1, min(64, (16 << 20) // search.sizes.bytes_a_query)))
-        runs = stream(
-            lambda span: _trace(search, queries[span], truth[span], homes[span]), parts, snapshot.threads
-        )
+        runs = stream(functools.partial(_trace, search, queries, truth, homes), parts, snapshot.threads)
         traces = [trace for run in runs for trace in run]
         costs = np.concatenate([costs[probed] for _, costs, _, probed in traces])
         margins = np.concatenate([margins[ranked] for margins, _, ranked, _ in traces])[costs < np.inf]

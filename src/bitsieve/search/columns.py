@@ -1,6 +1,7 @@
 """A metadata column as ranks into its sorted distinct values.
 
-Any comparison is then a binary search and one pass over one, two or four bytes a row.
+Any comparison is then a binary search and either a slice of the rows in order of rank or, when many
+match, one pass over one, two or four bytes a row.
 """
 
 import bisect
@@ -11,11 +12,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from bitsieve.search.rowsets import NOTHING, RowSet, as_mask, union
 from bitsieve.store.metadata import kind_of
 
 _EPOCH, _MICROSECOND = dt.datetime(1970, 1, 1, tzinfo=dt.UTC), dt.timedelta(microseconds=1)
 _FAMILIES = {"int": "number", "float": "number", "date": "moment", "time": "moment", "utc": "moment"}
 _SEARCHED_ONE_BY_ONE = 8
+_FEW = 48  # under one row in so many, listing the matches beats a pass over all
 
 
 def _microseconds(moment: dt.date) -> int:
@@ -40,6 +43,14 @@ class RankedColumn:
         self._distinct = distinct.take(pc.sort_indices(distinct))
         ranks = pc.index_in(values, value_set=self._distinct).fill_null(len(distinct))
         self._ranks = ranks.to_numpy().astype(np.min_scalar_type(len(distinct)))
+        self._order = np.argsort(self._ranks, kind="stable").astype(np.uint32)
+        counts = np.bincount(self._ranks, minlength=len(distinct))
+        self._starts = memoryview(
+            np.append(0, np.cumsum(counts)).astype(np.uint32)
+        )  # of each rank in `_order`
+        numbers = self._family in ("number", "moment")
+        self._values: Any = memoryview(self._distinct.to_numpy()) if numbers else self._distinct
+        self._key = None if numbers else lambda value: value.as_py()
 
     def _comparable(self, operand: Any) -> Any:
         """The operand as this column's values are held, or None if it cannot match them."""
@@ -53,37 +64,37 @@ class RankedColumn:
             return None
         return _microseconds(operand) if self._family == "moment" else operand
 
-    def _by_row(self, hits: np.ndarray) -> np.ndarray:
-        if self._owners is None:
-            return hits
-        mask = np.zeros(self._rows, bool)
-        mask[self._owners[hits]] = True
-        return mask
+    def _by_row(self, hits: RowSet) -> RowSet:
+        return hits if self._owners is None else as_mask(self._owners[hits], self._rows)
 
-    def compare(self, operator: str, operand: Any) -> np.ndarray | None:
-        """Which rows hold a value, or a list item, that passes. None when no row does."""
-        if (operand := self._comparable(operand)) is None:
-            return None
+    def _bounds(self, operand: Any) -> tuple[int, int]:
+        """The ranks of the first value that is not below the operand, and of the first above it."""
         # Python compares integers with floats exactly, which a cast to either would not.
-        left = bisect.bisect_left(self._distinct, operand, key=lambda value: value.as_py())
-        end = len(self._distinct)
-        right = left + (left < end and self._distinct[left].as_py() == operand)
-        low, high = {
-            "$eq": (left, right),
-            "$lt": (0, left),
-            "$lte": (0, right),
-            "$gt": (right, end),
-            "$gte": (left, end),
-        }[operator]
-        if low == high:
-            return None
+        left = bisect.bisect_left(self._values, operand, key=self._key)
+        return left, bisect.bisect_right(
+            self._values, operand, left, min(left + 1, len(self._values)), key=self._key
+        )
+
+    def compare(self, conditions: list[tuple[str, Any]]) -> RowSet:
+        """The rows with a value, or a list item, that passes every (operator, operand)."""
+        low, high = 0, len(self._distinct)
+        for operator, given in conditions:
+            if (operand := self._comparable(given)) is None:
+                return NOTHING
+            left, right = self._bounds(operand)
+            low = max(low, {"$eq": left, "$gte": left, "$gt": right}.get(operator, 0))
+            high = min(high, {"$eq": right, "$lte": right, "$lt": left}.get(operator, high))
+        if low >= high:
+            return NOTHING
+        if (self._starts[high] - self._starts[low]) * _FEW < len(self._ranks):
+            return self._by_row(self._order[self._starts[low] : self._starts[high]])
         if high - low == 1:
             return self._by_row(self._ranks == low)
         return self._by_row(self._ranks < high if low == 0 else (self._ranks >= low) & (self._ranks < high))
 
-    def among(self, operands: list[Any]) -> np.ndarray | None:
+    def among(self, operands: list[Any]) -> RowSet:
         if len(operands) <= _SEARCHED_ONE_BY_ONE:
-            return either([self.compare("$eq", operand) for operand in operands])
+            return union([self.compare([("$eq", operand)]) for operand in operands], self._rows)
         values = [value for value in map(self._comparable, operands) if value is not None]
         if self._family == "number":
             if self._distinct.type == pa.float64():
@@ -95,15 +106,5 @@ class RankedColumn:
 
     @property
     def nbytes(self) -> int:
-        return (
-            self._ranks.nbytes + self._distinct.nbytes + (0 if self._owners is None else self._owners.nbytes)
-        )
-
-
-def either(masks: list[np.ndarray | None]) -> np.ndarray | None:
-    """The union of masks, where None matches nothing."""
-    union = None
-    for mask in masks:
-        if mask is not None:
-            union = mask if union is None else union | mask
-    return union
+        held = (self._ranks, self._distinct, self._order, self._starts, self._owners)
+        return sum(array.nbytes for array in held if array is not None)

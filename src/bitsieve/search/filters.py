@@ -3,13 +3,13 @@
 import functools
 import pickle
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from bitsieve.errors import InputError
 from bitsieve.readers import read_ids
+from bitsieve.search.rowsets import NOTHING, RowSet, as_mask, intersection, is_mask, union
 from bitsieve.store.ids import is_text, keys_of
 from bitsieve.store.metadata import KINDS, kind_of, plain
 from bitsieve.store.segment import Segment
@@ -22,21 +22,40 @@ _ORDERINGS = ("$gt", "$gte", "$lt", "$lte")
 _OPERATORS = ("$eq", "$ne", *_ORDERINGS, "$in", "$nin", "$exists", "$not")
 _KINDS = (*KINDS, *(f"{kind}[]" for kind in KINDS))
 
-Test = Callable[[Segment], np.ndarray]
+Test = Callable[[Segment], RowSet]
 
 
-@dataclass(frozen=True)
 class Matches:
-    """The live rows that pass."""
+    """The live rows that pass, from a set of rows for each segment."""
 
-    bits: np.ndarray  # lowest first, padded to whole 64-bit words
-    count: int
+    def __init__(self, table: Table, sets: list[RowSet]) -> None:
+        self._table, self._sets = table, sets
+        self._listed: np.ndarray | None = None
+        if sum(map(len, sets)) * 16 > table.rows:
+            self.count = int(np.bitwise_count(self.bits.view(np.uint64)).sum())
+            return
+        numbers = (np.flatnonzero(rows) if is_mask(rows) else rows for rows in sets)
+        listed = np.concatenate([NOTHING, *(rows + start for rows, start in zip(numbers, table.starts))])
+        self._listed = np.sort(listed[table.is_live(listed)].astype(np.uint32))
+        self.count = len(self._listed)
+
+    @functools.cached_property
+    def bits(self) -> np.ndarray:
+        """A bit for each row, lowest first, padded to whole 64-bit words."""
+        table, masks = (
+            self._table,
+            [as_mask(rows, s.count) for rows, s in zip(self._sets, self._table.segments)],
+        )
+        packed = np.packbits(masks[0] if len(masks) == 1 else np.concatenate(masks), bitorder="little")
+        bits = np.zeros(table.rows // 64 * 8 + 8, np.uint8)
+        bits[: len(packed)] = packed if table.live_bits is None else packed & table.live_bits[: len(packed)]
+        return bits
 
     def rows(self) -> np.ndarray:
-        words = self.bits.view(np.uint64)
-        busy = np.flatnonzero(words != 0)
-        found = np.flatnonzero(np.unpackbits(words[busy].view(np.uint8), bitorder="little").view(bool))
-        return (64 * busy[found >> 6] + (found & 63)).astype(np.uint32)
+        """In order, as uint32."""
+        if self._listed is not None:
+            return self._listed
+        return np.flatnonzero(np.unpackbits(self.bits, bitorder="little").view(bool)).astype(np.uint32)
 
 
 def filter_key(where: Any) -> bytes:
@@ -47,15 +66,6 @@ def filter_key(where: Any) -> bytes:
         raise InputError(
             f"a filter holds only dicts, lists and plain values, at most {MAX_DEPTH} deep: {error}"
         ) from None
-
-
-def matching(table: Table, where: Any) -> Matches:
-    test = _Parser().filter(where, 0)
-    masks = [test(segment) for segment in table.segments] or [np.empty(0, bool)]
-    packed = np.packbits(masks[0] if len(masks) == 1 else np.concatenate(masks), bitorder="little")
-    bits = np.zeros(table.rows // 64 * 8 + 8, np.uint8)
-    bits[: len(packed)] = packed if table.live_bits is None else packed & table.live_bits[: len(packed)]
-    return Matches(bits, int(np.bitwise_count(bits.view(np.uint64)).sum()))
 
 
 def is_empty(where: Any, depth: int = 0) -> bool:
@@ -70,29 +80,53 @@ def is_empty(where: Any, depth: int = 0) -> bool:
     )
 
 
-def _combined(combine: Any, tests: list[Test]) -> Test:
-    if not tests:
-        return lambda segment: np.full(segment.count, combine is np.logical_and)
-    return lambda segment: functools.reduce(combine, (test(segment) for test in tests))
+def matching(table: Table, where: Any) -> Matches:
+    test = _Parser().filter(where, 0)
+    return Matches(table, [test(segment) for segment in table.segments])
+
+
+def _combined(combine: Callable[[list[RowSet], int], RowSet], tests: list[Test]) -> Test:
+    if len(tests) == 1:
+        return tests[0]
+
+    def test(segment: Segment) -> RowSet:
+        sets: list[RowSet] = []
+        for each in tests:  # joined as they come, so that a long filter holds two masks and not all
+            sets = [combine([*sets, each(segment)], segment.count)]
+        return combine(sets, segment.count)
+
+    return test
 
 
 def _negated(test: Test) -> Test:
-    return lambda segment: ~test(segment)
+    return lambda segment: ~as_mask(test(segment), segment.count)
 
 
-def _on_columns(key: str, ask: Callable[[Any], np.ndarray | None]) -> Test:
-    from bitsieve.search.columns import RankedColumn, either  # Arrow's compute functions load slowly
+def _columns(segment: Segment, key: str) -> dict[str, Any]:
+    """The key's ranked columns by kind, made on first use."""
+    table = segment.metadata
+    if table is None or key not in segment.keys:
+        return {}
+    if key not in segment.caches:
+        from bitsieve.search.columns import RankedColumn  # Arrow's compute functions load slowly
 
-    def test(segment: Segment) -> np.ndarray:
-        table, masks = segment.metadata, []
-        for kind in _KINDS if table is not None else ():
-            name = f"{kind}:{key}"
-            if name not in segment.caches and table.schema.get_field_index(name) >= 0:  # type: ignore[union-attr]
-                segment.caches[name] = RankedColumn(table[name], kind)  # type: ignore[index]
-            if name in segment.caches:
-                masks.append(ask(segment.caches[name]))
-        mask = either(masks)
-        return np.zeros(segment.count, bool) if mask is None else mask
+        held = [kind for kind in _KINDS if f"{kind}:{key}" in table.column_names]
+        segment.caches[key] = {kind: RankedColumn(table[f"{kind}:{key}"], kind) for kind in held}
+    return segment.caches[key]
+
+
+def _ordered(key: str, conditions: list[tuple[str, Any]]) -> Test:
+    """A single value must pass all the conditions; in a list, each may be passed by another item."""
+
+    def test(segment: Segment) -> RowSet:
+        columns, count = _columns(segment, key), segment.count
+        sets = [column.compare(conditions) for kind, column in columns.items() if kind in KINDS]
+        if lists := [column for kind, column in columns.items() if kind not in KINDS]:
+            each = [
+                union([column.compare([condition]) for column in lists], count) for condition in conditions
+            ]
+            sets.append(intersection(each, count))
+        return union(sets, count)
 
     return test
 
@@ -120,9 +154,8 @@ def _has_id(operands: list[Any]) -> Test:
             raise InputError(
                 f"$id is given {operands[0]!r}, but this index has {'int' if is_text(ids) else 'str'} ids"
             )
-        rows, mask = segment.ids.find(ids, keys), np.zeros(segment.count, bool)
-        mask[rows[rows >= 0]] = True
-        return mask
+        rows = segment.ids.find(ids, keys)
+        return np.unique(rows[rows >= 0])
 
     return test
 
@@ -160,13 +193,13 @@ class _Parser:
 
     def filter(self, where: Any, depth: int) -> Test:
         self._enter(where, depth, "a filter")
-        return _combined(np.logical_and, [self._clause(key, value, depth) for key, value in where.items()])
+        return _combined(intersection, [self._clause(key, value, depth) for key, value in where.items()])
 
     def _clause(self, key: Any, value: Any, depth: int) -> Test:
         if key in ("$and", "$or"):
             if not isinstance(value, list | tuple):
                 raise InputError(f"{key} takes a list of filters, not {value!r:.60}")
-            combine = np.logical_and if key == "$and" else np.logical_or
+            combine = intersection if key == "$and" else union
             return _combined(combine, [self.filter(item, depth + 1) for item in value])
         if key == "$not":
             return _negated(self.filter(value, depth + 1))
@@ -181,8 +214,13 @@ class _Parser:
         self._enter(value, depth, f"the condition on {key!r}")
         if not value:
             raise InputError(f"the condition on {key!r} is empty")
-        tests = [self._condition(key, operator, operand, depth) for operator, operand in value.items()]
-        return _combined(np.logical_and, tests)
+        bounds = [
+            (name, _scalar(key, name, value[name])) for name in _ORDERINGS if name in value and key != "$id"
+        ]
+        others = [(name, operand) for name, operand in value.items() if not bounds or name not in _ORDERINGS]
+        tests = [self._condition(key, name, operand, depth) for name, operand in others]
+        tests += [_ordered(key, bounds)] if bounds else []
+        return _combined(intersection, tests)
 
     def _condition(self, key: str, operator: Any, operand: Any, depth: int) -> Test:
         if operator not in _OPERATORS or (key == "$id" and operator in (*_ORDERINGS, "$exists")):
@@ -194,9 +232,6 @@ class _Parser:
             if not isinstance(operand, bool | np.bool_):
                 raise InputError(f"$exists on {key!r} takes true or false, not {operand!r:.60}")
             return _exists(key, null_too=True) if operand else _negated(_exists(key, null_too=True))
-        if operator in _ORDERINGS:
-            bound = _scalar(key, operator, operand)
-            return _on_columns(key, lambda column: column.compare(operator, bound))
         operands = plain(operand) if operator in ("$in", "$nin") else [operand]
         if not isinstance(operands, list):
             raise InputError(f"{operator} on {key!r} takes a list, not {operand!r:.60}")
@@ -209,7 +244,9 @@ class _Parser:
 
 
 def _among(key: str, operands: list[Any]) -> Test:
-    test = _on_columns(key, lambda column: column.among(operands))
+    def test(segment: Segment) -> RowSet:
+        return union([column.among(operands) for column in _columns(segment, key).values()], segment.count)
+
     if any(operand is None for operand in operands):
-        return _combined(np.logical_or, [test, _negated(_exists(key, null_too=False))])
+        return _combined(union, [test, _negated(_exists(key, null_too=False))])
     return test

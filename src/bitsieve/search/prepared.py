@@ -12,6 +12,8 @@ from bitsieve.errors import CorruptionError, InputError
 from bitsieve.kernels.layout import (
     BAD_QUERY,
     DAMAGED_ROW,
+    INT8,
+    LONG_FACTORS,
     NIBBLES,
     RANK,
     SHORTLIST,
@@ -50,6 +52,13 @@ def _take(idle: list[Work], sizes: Sizes, capacity: int) -> Work:
         return make_workspace(sizes, capacity)
 
 
+def _refined(k: int, codec: Codec | None) -> int:
+    """How many candidates surely hold the k best estimates, given that the scan rounds its table."""
+    if codec is None or codec.code.scan not in (NIBBLES, INT8):
+        return k
+    return 2 * k + 8 if codec.code.scan == NIBBLES and codec.factors == LONG_FACTORS else k + k // 2 + 2
+
+
 class DamagedRow(Exception):
     """Carries the row's number to the snapshot, which knows its file."""
 
@@ -69,7 +78,7 @@ class Prepared:
         self.fields, self.codec, self.k, self.effort, self._retries = fields, codec, k, effort, retries
         self.dim, lists = fields["frame"].dim, codec.lists - 1 if codec else 0
         copies = 2 if codec and codec.plan.spill else 1
-        shortlist = min(effort.shortlist if effort.rescore else 2 * k + 8, fields["rows"])
+        shortlist = min(effort.shortlist if effort.rescore else _refined(k, codec), fields["rows"])
         doubling = effort.tolerance is not None
         keep = copies * shortlist if codec else 0
         watched = min(keep, copies * max(2 * k, 20)) if doubling else min(k, 10)

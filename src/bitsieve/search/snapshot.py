@@ -8,7 +8,7 @@ import numpy as np
 
 from bitsieve.codes.transform import Transform
 from bitsieve.errors import CorruptionError, InputError
-from bitsieve.kernels.layout import BLOCK_ROWS, Run
+from bitsieve.kernels.layout import BLOCK_ROWS, Part, Run
 from bitsieve.plan import Plan, check_search_settings, whole_number
 from bitsieve.search import effort as efforts
 from bitsieve.search.coded import Coded, load_codec
@@ -19,6 +19,7 @@ from bitsieve.store.segment import Segment
 from bitsieve.store.table import Table
 
 _KEPT_SEARCHES = 32
+_FILTERED_BELOW = 0.75  # with fewer of the rows than this, the calibration does not apply
 
 
 class Snapshot:
@@ -28,6 +29,7 @@ class Snapshot:
         self.table, self.metric, self.threads = table, metric, threads
         self.searches: dict[tuple[Any, ...], Prepared | None] = {}
         self._codec = self._coded = None
+        self._last_effort: tuple[Any, Effort, float] | None = None
         if previous and table.state["fit"] and previous.table.state["fit"]:
             if previous.table.state["fit"]["file"] == table.state["fit"]["file"]:
                 self._codec = previous._codec
@@ -77,7 +79,7 @@ class Snapshot:
         frame = (
             self.codec.transform if self.codec else Transform.identity(self.metric, table.dim, table.dim)
         ).frame
-        return {"frame": frame, "runs": runs, "rows": table.rows, "allowed": table.live_bits}
+        return {"frame": frame, "runs": Run.array(runs), "rows": table.rows, "allowed": table.live_bits}
 
     @functools.cached_property
     def code_fields(self) -> dict[str, Any]:
@@ -89,7 +91,7 @@ class Snapshot:
             "router": codec.router,
             "residual": codec.residual,
             "unbiased": codec.encoding.residual and codec.plan.dims == self.table.dim,
-            "parts": parts,
+            "parts": Part.array(parts),
             "part_count": len(parts),
         }
 
@@ -122,15 +124,17 @@ class Snapshot:
         if count == 0:
             return None
         recall, shortlist, probes = efforts.settings(self.plan, k, recall, shortlist, probes)
-        k, fields = min(k, count), {"integer_ids": not rows}
+        k = min(k, count)
+        fields: dict[str, Any] = {"integer_ids": not rows}
         effort = self._effort(k, recall, shortlist, probes, count)
         if effort is None:
             listed = matches.rows() if matches else None
-            fields |= {"listed": listed, "listed_count": count if matches else self.table.rows}  # type: ignore[dict-item]
+            fields |= {"listed": listed, "listed_count": count if matches else self.table.rows}
             return Prepared(self._row_fields | fields, None, k, Effort(k))
-        return Prepared(
-            self.code_fields | fields | ({"allowed": matches.bits} if matches else {}), self.codec, k, effort
-        )
+        if matches:
+            unknown = np.zeros(2 * self.codec.lists, np.uint8) if self.codec.partitions else None
+            fields |= {"allowed": matches.bits, "list_matches": unknown}
+        return Prepared(self.code_fields | fields, self.codec, k, effort)
 
     def _effort(
         self, k: int, recall: float, shortlist: int | None, probes: int | None, count: int
@@ -138,23 +142,30 @@ class Snapshot:
         """None when scoring all `count` candidate rows exactly is required, or is the cheaper way."""
         if self.codec is None or (recall == 1 and shortlist is None):
             return None
-        codec, calibration = self.codec, self.table.state["fit"]["calibration"]
-        lists, share = codec.lists - 1, count / self.table.rows
-        effort = efforts.choose(calibration, lists, k, recall, shortlist, probes)
-        if codec.encoding.exact and shortlist is None:
-            effort = replace(effort, confidence=max(effort.confidence, 6))
-        scanned = 1.0
-        if lists and share < 0.75 and probes is None:
+        effort, typical = self._usual_effort(k, recall, shortlist, probes)
+        lists, share = self.codec.lists - 1, count / self.table.rows
+        if lists and share < _FILTERED_BELOW and probes is None and recall < 1:
             # The neighbours among a share of the rows lie about as far out as k / share do among all.
-            typical = efforts.typical_probes(calibration, k, recall) * share**-0.5
-            effort = effort.doubling(min(typical * 0.75, lists), 1.5 * (1 - recall))
-        if lists:
-            scanned = min(1, effort.probes / lists)
+            effort = effort.doubling(min(typical * share**-0.5 / 4, lists), 4 * (1 - recall))
+        scanned = min(1, 2 * effort.probes / lists) if lists else 1
         if not effort.rescore:
             return effort
-        scan_bytes = scanned * self.coded.base.words.nbytes * (share < 0.75)
+        scan_bytes = scanned * self.coded.base.words.nbytes * (share < _FILTERED_BELOW)
         cheaper = count <= effort.shortlist + scan_bytes / self.table.format.size
         return None if cheaper and (shortlist is None or count <= effort.shortlist) else effort
+
+    def _usual_effort(self, *settings: Any) -> tuple[Effort, float]:
+        """The effort without a filter, and the lists that it scans on average."""
+        known = self._last_effort
+        if known is None or known[0] != settings:
+            k, recall, shortlist, _ = settings
+            calibration, lists = self.table.state["fit"]["calibration"], self.codec.lists - 1
+            effort = efforts.choose(calibration, lists, *settings)
+            if self.codec.encoding.exact and shortlist is None:
+                effort = replace(effort, confidence=max(effort.confidence, 6))
+            typical = efforts.typical_probes(calibration, k, recall) if lists else 0
+            known = self._last_effort = settings, effort, typical
+        return known[1], known[2]
 
     @property
     def ram_bytes(self) -> int:
@@ -171,7 +182,7 @@ class Snapshot:
 
 
 def _cached_bytes(segment: Segment) -> int:
-    return sum(item.nbytes for item in list(segment.caches.values()))
+    return sum(column.nbytes for columns in list(segment.caches.values()) for column in columns.values())
 
 
 def _run(segment: Segment, start: int) -> Run:

@@ -4,6 +4,7 @@ import ctypes
 import mmap
 import operator
 import time
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -50,8 +51,8 @@ typeof_impl.register(_StructClass)(lambda struct, context: types.TypeRef(struct.
 class Struct(metaclass=_StructClass):
     """A record that Python fills and kernels read. Every field takes eight bytes.
 
-    Subclasses list their fields in `FIELDS`. A pointer field takes an array, a struct, a list of
-    structs or None, and keeps it alive.
+    Subclasses list their fields in `FIELDS`. A pointer field takes an array, a struct or None,
+    and keeps it alive.
     """
 
     FIELDS: ClassVar[dict[str, Any]]
@@ -69,19 +70,27 @@ class Struct(metaclass=_StructClass):
         self.set(**values)
 
     def set(self, **values: Any) -> None:
+        self.__dict__.update(values)
         for name, value in values.items():
-            setattr(self, name, value)
-            kind = self.FIELDS[name]
-            if isinstance(value, list):
-                value = np.frombuffer(b"".join(bytes(item._memory) for item in value), np.uint8)
-                setattr(self, f"_{name}_bytes", value)
-            if isinstance(value, Struct):
-                value = value.address
-            elif isinstance(value, np.ndarray) and value.ndim:
-                if not value.flags.c_contiguous:
-                    raise TypeError(f"{name} must be contiguous")
-                value = value.ctypes.data
-            setattr(self._memory, name, (float if kind == Float else int)(value or 0))
+            setattr(self._memory, name, value if type(value) is int else self._raw(name, value))
+
+    def _raw(self, name: str, value: Any) -> float:
+        if isinstance(value, Struct):
+            return value.address
+        if isinstance(value, np.ndarray) and value.ndim:
+            if not value.flags.c_contiguous:
+                raise TypeError(f"{name} must be contiguous")
+            return value.ctypes.data
+        return (float if self.FIELDS[name] is Float else int)(value or 0)
+
+    @classmethod
+    def array(cls, items: "Sequence[Struct]") -> "Struct":
+        """Copies of the structs side by side, which a kernel reaches as `first + i`."""
+        first = cls()
+        first.__dict__["_items"] = items
+        first._memory = (cls._layout * len(items))(*(item._memory for item in items))
+        first.address = ctypes.addressof(first._memory)
+        return first
 
     if TYPE_CHECKING:
 

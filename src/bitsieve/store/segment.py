@@ -37,7 +37,11 @@ class Segment(ABC):
     records: np.ndarray  # (count, record size) bytes, for scattered reads
 
     def __init__(self) -> None:
-        self.caches: dict[str, Any] = {}  # for what filters derive from the segment
+        self.caches: dict[str, dict[str, Any]] = {}  # what filters derive from each key
+
+    @functools.cached_property
+    def keys(self) -> set[str]:
+        return metadata.keys_in(self.metadata)
 
     @abstractmethod
     def versions(self, rows: np.ndarray) -> np.ndarray: ...

@@ -96,8 +96,13 @@ class Table:
             found = segment.ids.find(ids, keys)
             rows = np.where(found >= 0, found + start, rows)
         if self.live_bits is not None:
-            rows[self.live_bits[rows >> 3] >> (rows & 7) & 1 == 0] = -1
+            rows[~self.is_live(rows)] = -1
         return rows
+
+    def is_live(self, rows: np.ndarray) -> np.ndarray:
+        if self.live_bits is None:
+            return np.ones(len(rows), bool)
+        return self.live_bits[rows >> 3] >> (rows & 7) & 1 == 1
 
     def by_segment(self, rows: np.ndarray) -> Iterator[tuple[Segment, np.ndarray, np.ndarray]]:
         """Each segment that holds some of `rows`, with their places in `rows` and its own sorted numbers."""
