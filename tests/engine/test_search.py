@@ -73,9 +73,9 @@ def test_identical_rows(tmp_path, metric, partitions):
     assert np.isfinite(hits.scores).all()
 
 
-def test_queries_of_pure_noise_keep_most_of_their_recall(index):
+def test_queries_of_pure_noise_keep_their_recall(index):
     queries = np.random.default_rng(5).standard_normal((200, 96))
-    assert recall(index.search(queries).ids, brute_top(queries, ROWS)) >= 0.9
+    assert recall(index.search(queries).ids, brute_top(queries, ROWS)) >= 0.95
 
 
 def test_calibrating_on_own_queries(tmp_path):

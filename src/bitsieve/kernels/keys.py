@@ -41,6 +41,9 @@ def number_of(key: int) -> int:
     return 0xFFFFFFFF - (key & 0xFFFFFFFF)
 
 
+numbers_of = number_of.py_func  # for arrays of keys, outside kernels
+
+
 @inline
 def make_keys(scores: Vector, numbers: Vector) -> Vector:
     bits = view(scores + 0, np.int32)

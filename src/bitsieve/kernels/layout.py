@@ -138,6 +138,7 @@ class Job(Struct):
         "first_probes": Int,
         "probes": Int,  # lists routed at first
         "reach": Float,  # stop probing at the list whose cost exceeds this
+        "least_affinity": Float,  # a query further from its best centroid is unlike those of the calibration
         "gap_weight": Float,
         "newcomers": Int,  # if not negative, double the probes while more than this many top rows are new
         "watched": Int,  # how many top candidates that counts
@@ -161,6 +162,7 @@ class Work(Struct):
         "gains": F32S,  # an estimate becomes a score as estimate * gain + shift
         "shifts": F32S,
         "lengths": F32S,
+        "affinities": F32S,  # the best centroid's component along the query
         "room": Int,
         "keys": I64S,
         "counts": I64S,

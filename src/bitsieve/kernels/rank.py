@@ -94,7 +94,7 @@ def _exact_score(job: Address, query: Address, row: int, upcoming: int) -> float
 
 @inner
 def _refine(scan: Any, job: Address, work: Address, query: int, count: int) -> None:
-    """Without rescoring, estimates are the final scores: add what rounding the query lost. Slots become rows."""
+    """For a search without rescoring: add back what rounding the query lost, and turn slots into rows."""
     keys, code, table = work.keys + query * work.room, job.code, work.tables + query * work.table_size
     unit = zero = np.float32(0)
     if code.scan == NIBBLES or code.scan == INT8:

@@ -131,7 +131,10 @@ def _plan_next_round(job: Address, work: Address, query: int) -> None:
                 work.wanted[query] = i + 1
             elif work.trace_size == 0:
                 break
-        if cost + _FAR_FROM_DONE < job.reach < np.inf and work.routed[query] <= job.router.lists:
+        product = score_of(probes[1]) - job.router.lifts[number_of(probes[1])]
+        work.affinities[query] = product / max(work.lengths[query], np.float32(1e-20))
+        far = cost + _FAR_FROM_DONE < job.reach and work.routed[query] <= job.router.lists
+        if job.reach < np.inf and (far or work.affinities[query] < job.least_affinity):
             work.counts[query], work.wanted[query] = 0, done  # reported as TOO_FEW, so searched again
 
 

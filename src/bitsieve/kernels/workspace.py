@@ -53,7 +53,7 @@ def make_workspace(sizes: Sizes, capacity: int) -> Work:
     }
     per_query |= {
         name: np.zeros(each, np.float32)
-        for name in ("units", "zeros", "gains", "shifts", "lengths", "biases")
+        for name in ("units", "zeros", "gains", "shifts", "lengths", "affinities", "biases")
     }
     return Work(
         capacity=capacity,

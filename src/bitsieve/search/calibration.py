@@ -7,13 +7,14 @@ keeps a given share of the true neighbours is then a quantile of those records.
 
 import functools
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from bitsieve.codes.encoding import lengths, ratio
 from bitsieve.codes.int8 import peaks
+from bitsieve.kernels.keys import numbers_of
 from bitsieve.kernels.workspace import make_workspace
 from bitsieve.progress import Progress
 from bitsieve.search.effort import MISSES, Calibration, Effort, first_probes
@@ -25,7 +26,9 @@ from bitsieve.threads import row_spans, spans, stream
 
 _QUERIES = 400
 _LEVELS = {2: 1.0, 10: 1.0, 100: 0.3}  # k, and the share of the queries that it needs
-_STAND_IN_MARGIN, _OWN_MARGIN = 0.6, 0.8  # the share of the allowed misses that calibration spends
+# The share of the allowed misses that a search may spend. Biased codes suffer more from unlike queries.
+_OWN_MARGIN, _STAND_IN_MARGIN, _BIASED_MARGIN = 0.8, 0.6, 0.3
+_FOREIGN = 0.2  # how far below the stand-ins' lowest affinities a query counts as unlike them
 _SCANNED_FROM = 50_000
 _DEEPEST = 640  # times k
 _EVENTS = 4  # a quantile needs this many neighbours beyond it; further out it is extrapolated
@@ -64,8 +67,9 @@ def calibrate(snapshot: Snapshot, own_queries: np.ndarray | None, progress: Prog
     for k in sorted({min(k, truth.shape[1]) for k in _LEVELS}):
         used = max(min(len(queries), 64), int(len(queries) * _LEVELS.get(k, 1)))
         levels.append(_level(snapshot, fields, queries[:used], truth[:used, :k], len(rows)))
+    margin = _STAND_IN_MARGIN if fields["unbiased"] else _BIASED_MARGIN
     return {
-        "margin": _STAND_IN_MARGIN if own_queries is None else _OWN_MARGIN,
+        "margin": margin if own_queries is None else _OWN_MARGIN,
         "stored_loss": _stored_loss(snapshot, queries, truth, scores),
         "levels": levels,
     }
@@ -76,7 +80,7 @@ def _true_neighbours(
 ) -> tuple[np.ndarray, np.ndarray]:
     table, codec, k = snapshot.table, snapshot.codec, max(_LEVELS)
     if fields["unbiased"] and 20 * codec.encoding.code_bytes >= table.dim and len(rows) >= _SCANNED_FROM:
-        # Scanning every code and rescoring all within three standard errors of the 100th is as good, and sooner.
+        # Quicker, and as good: scan every code, and rescore all within three errors of the 100th.
         lists = codec.lists - 1
         search = Prepared(fields, codec, k, Effort(15 * k, confidence=3, probes=lists, first_probes=lists))
         try:
@@ -105,10 +109,6 @@ def _stored_loss(snapshot: Snapshot, queries: np.ndarray, truth: np.ndarray, sco
     return round(float(lost.mean()), 4)
 
 
-def _numbers(keys: np.ndarray) -> np.ndarray:
-    return 0xFFFFFFFF - (keys & 0xFFFFFFFF)
-
-
 def _places(wanted: np.ndarray, ranked: np.ndarray) -> np.ndarray:
     """Where each of `wanted` stands in `ranked`, or len(ranked)."""
     order = np.argsort(ranked)
@@ -116,20 +116,31 @@ def _places(wanted: np.ndarray, ranked: np.ndarray) -> np.ndarray:
     return np.where(ranked[found] == wanted, found, len(ranked))
 
 
+class _Trace(NamedTuple):
+    margins: np.ndarray  # the highest so far at each candidate, then infinity
+    costs: np.ndarray  # of each routed list, then infinity
+    ranked: np.ndarray  # each true neighbour's place among the candidates
+    probed: np.ndarray  # and its list's place among those routed
+    affinity: float
+
+
 def _trace(
     search: Prepared, queries: np.ndarray, truth: np.ndarray, homes: np.ndarray, span: slice
-) -> list[tuple[np.ndarray, ...]]:
-    """For each query: running margins, list costs, and each neighbour's place among candidates and lists."""
+) -> list[_Trace]:
     queries, truth, homes = queries[span], truth[span], homes[span]
     work, traces = make_workspace(search.sizes, len(queries)), []
     work.margins[:], work.costs[:] = -np.inf, -np.inf
     search.run(work, queries, np.empty(truth.shape, np.int64), np.empty(truth.shape, np.float32))
     for i in range(len(queries)):
         count, routed = max(work.counts[i], 1), work.routed[i]
-        margins = np.append(np.maximum.accumulate(work.margins[i, :count]), np.inf)
-        probed = _places(homes[i], _numbers(work.probes[i, :routed])).min(axis=1)
-        ranked = _places(truth[i], _numbers(work.keys[i, :count]))
-        traces.append((margins, np.append(work.costs[i, :routed], np.inf), ranked, probed))
+        trace = _Trace(
+            np.append(np.maximum.accumulate(work.margins[i, :count]), np.inf),
+            np.append(work.costs[i, :routed], np.inf),
+            _places(truth[i], numbers_of(work.keys[i, :count])),
+            _places(homes[i], numbers_of(work.probes[i, :routed])).min(axis=1),
+            work.affinities[i],
+        )
+        traces.append(trace)
     return traces
 
 
@@ -159,8 +170,8 @@ def _level(
         parts = spans(len(queries), max(1, min(64, (16 << 20) // search.sizes.bytes_a_query)))
         runs = stream(functools.partial(_trace, search, queries, truth, homes), parts, snapshot.threads)
         traces = [trace for run in runs for trace in run]
-        costs = np.concatenate([costs[probed] for _, costs, _, probed in traces])
-        margins = np.concatenate([margins[ranked] for margins, _, ranked, _ in traces])[costs < np.inf]
+        costs = np.concatenate([trace.costs[trace.probed] for trace in traces])
+        margins = np.concatenate([trace.margins[trace.ranked] for trace in traces])[costs < np.inf]
         unrouted, unranked = np.mean(costs == np.inf), np.mean(margins == np.inf) if len(margins) else 0.0
         if unrouted > 0.015 and probes < lists:
             probes = min(lists, 4 * probes)
@@ -169,27 +180,29 @@ def _level(
         else:
             break
 
-    places = np.concatenate([ranked + 1.0 for _, _, ranked, _ in traces])[costs < np.inf]
+    places = np.concatenate([trace.ranked + 1.0 for trace in traces])[costs < np.inf]
     depths = _limits(np.log(np.where(margins < np.inf, places, np.inf)), math.log(k), 0.4)
     confidence = _limits(margins, 0, 0.3)
     stops = np.quantile(
-        [np.searchsorted(trace[0], confidence, side="right") for trace in traces], 0.96, axis=0
+        [np.searchsorted(trace.margins, confidence, side="right") for trace in traces], 0.96, axis=0
     )
     level = {
         "confidence": confidence,
         "shortlist": np.maximum(np.log(stops + 1), np.append(depths[2:], depths[-2:] + 0.4)),
     }
-    if lists:
-        least = min(trace[1][first_probes(lists) + 1] for trace in traces)
-        level["reach"] = reach = _limits(costs, min(least, 1e6), 0.9)
-        scanned = np.mean([np.searchsorted(trace[1], reach, side="right") for trace in traces], axis=0)
-        beyond = (reach - np.max(costs[costs < np.inf], initial=reach[0])).clip(min=0)
-        level["probes"] = np.log(scanned) + beyond
-    plain = float(np.mean(np.concatenate([ranked < k for _, _, ranked, _ in traces])))
+    plain = float(np.mean(np.concatenate([trace.ranked < k for trace in traces])))
     summary = {
         "k": k,
         "deepest": depth,
         "reachable": round(1 - float(unranked), 4),
         "by_codes": round(plain, 4),
     }
+    if lists:
+        least = min(trace.costs[first_probes(lists) + 1] for trace in traces)
+        level["reach"] = reach = _limits(costs, min(least, 1e6), 0.9)
+        scanned = np.mean([np.searchsorted(trace.costs, reach, side="right") for trace in traces], axis=0)
+        beyond = (reach - np.max(costs[costs < np.inf], initial=reach[0])).clip(min=0)
+        usual = np.quantile([trace.affinity for trace in traces], 0.05)
+        summary["least_affinity"] = float(usual - _FOREIGN * abs(usual))
+        level["probes"] = np.log(scanned) + beyond
     return summary | {name: np.round(values, 3).tolist() for name, values in level.items()}

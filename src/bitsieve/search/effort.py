@@ -25,6 +25,8 @@ class Effort:
     probes: int = 1
     first_probes: int = 1
     reach: float = math.inf  # finite: let each query choose how many of `probes` it scans
+    least_affinity: float = -math.inf  # a query with less is searched by doubling
+    miss: float = 1 - DEFAULT_RECALL
     tolerance: float | None = None  # given: keep doubling the probes while they add this share of results
 
     def doubling(self, probes: float, tolerance: float) -> "Effort":
@@ -89,4 +91,5 @@ def choose(
     wanted = max(k, (shortlist or 0) // 8)  # a deep shortlist needs lists enough to fill it
     routed, first = math.ceil(_ROUTED * typical_probes(calibration, wanted, recall)), first_probes(lists)
     reach = calibrated(calibration, "reach", wanted, miss * _PROBES_SHARE)
-    return replace(effort, probes=min(max(routed, first + 2), lists), first_probes=first, reach=reach)
+    effort = replace(effort, probes=min(max(routed, first + 2), lists), first_probes=first, reach=reach)
+    return replace(effort, least_affinity=calibration["levels"][0]["least_affinity"], miss=1 - recall)

@@ -92,6 +92,7 @@ class Prepared:
             first_probes=effort.first_probes,
             probes=min(effort.probes, lists),
             reach=effort.reach,
+            least_affinity=effort.least_affinity,
             gap_weight=_GAP_WEIGHT / max(codec.summary("spread"), 1e-18) if codec else 0,
             newcomers=int(watched * (effort.tolerance or 0)) if doubling else -1,
             watched=watched,
@@ -187,7 +188,7 @@ class Prepared:
     def _wider(self) -> "Prepared":
         if self.effort.tolerance is not None or not self.sizes.lists:
             raise CorruptionError("the codes hold fewer rows than the catalog lists; run `bitsieve check`")
-        effort = self.effort.doubling(self.effort.probes, 0.05)
+        effort = self.effort.doubling(self.effort.probes / 2, 2 * self.effort.miss)
         return Prepared(self.fields, self.codec, self.k, effort, retries=self._retries)
 
     @functools.cached_property

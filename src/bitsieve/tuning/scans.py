@@ -6,6 +6,7 @@ import numpy as np
 
 from bitsieve.codes.blocks import Blocks
 from bitsieve.codes.codec import Codec
+from bitsieve.kernels.keys import numbers_of
 from bitsieve.kernels.layout import TOO_FEW, UNSETTLED
 from bitsieve.kernels.workspace import make_workspace
 from bitsieve.search.effort import Effort
@@ -44,7 +45,7 @@ class Scan(Snapshot):
             found = rows[span]
             work = make_workspace(search.sizes, len(found))
             search.run(work, queries[span], found, np.empty(found.shape, np.float32))
-            candidates = 0xFFFFFFFF - (work.keys[: len(found), :depth] & 0xFFFFFFFF)
+            candidates = numbers_of(work.keys[: len(found), :depth])
             np.put_along_axis(places[span], found.argsort(axis=1), candidates.argsort(axis=1), axis=1)
 
         list(stream(run, _batches(search, len(queries)), threads))
