@@ -107,7 +107,7 @@ COMMANDS: dict[str, tuple[str, Options]] = {
         BUDGET
         | {
             "--parts": some_of(["readers", "adapters"]),
-            "--rows": value(int, 300_000, "rows in each file"),
+            "--rows": value(int, 150_000, "rows in each file"),
             "--nodes": value(int, 10_000, "documents behind each adapter"),
         },
     ),

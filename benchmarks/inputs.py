@@ -17,12 +17,13 @@ from pyarrow import feather
 import bitsieve
 from benchmarks import report
 from benchmarks.datasets import K
-from benchmarks.measure import best_seconds, isolated
+from benchmarks.measure import best_seconds, isolated, seconds
 from benchmarks.report import Row
 from bitsieve.readers import read
 
 DIM = 384
-QUERIES = 200
+QUERIES = 1000
+TURNS = 3
 
 
 def _rows(count: int, seed: int = 0) -> np.ndarray:
@@ -35,8 +36,9 @@ def _table(rows: np.ndarray) -> pa.Table:
     )
 
 
-def _matrix(table: pa.Table) -> np.ndarray:
-    return table["vector"].combine_chunks().values.to_numpy().reshape(-1, DIM)
+def _maxima(table: pa.Table) -> np.ndarray:
+    """Chunk by chunk: joining them would charge the library for a copy that we do not make."""
+    return np.array([chunk.flatten().to_numpy().max() for chunk in table["vector"].chunks])
 
 
 def _write_hdf5(path: Path, rows: np.ndarray) -> None:
@@ -55,17 +57,22 @@ def _write_faiss(path: Path, rows: np.ndarray) -> None:
     faiss.write_index(index, str(path))
 
 
-# For each extension: how to write it, and how its own library reads it into an array.
+def _read_faiss(path: Path) -> np.ndarray:
+    index: Any = faiss.read_index(str(path))
+    return faiss.rev_swig_ptr(index.get_xb(), index.ntotal * DIM).max(keepdims=True)
+
+
+# For each extension: how to write it, and how its own library reads it.
 FORMATS: dict[str, tuple[Callable[[Path, np.ndarray], Any], Callable[[Path], np.ndarray]]] = {
     "npy": (np.save, np.load),
     "npz": (np.savez, lambda path: np.load(path)["arr_0"]),
     "parquet": (
         lambda path, rows: pq.write_table(_table(rows), path, use_dictionary=False),
-        lambda path: _matrix(pq.read_table(path)),
+        lambda path: _maxima(pq.read_table(path)),
     ),
     "arrow": (
         lambda path, rows: feather.write_feather(_table(rows), path, chunksize=8192),
-        lambda path: _matrix(feather.read_table(path)),
+        lambda path: _maxima(feather.read_table(path)),
     ),
     "safetensors": (
         lambda path, rows: safetensors.numpy.save_file({"vectors": rows}, path),
@@ -80,7 +87,7 @@ FORMATS: dict[str, tuple[Callable[[Path, np.ndarray], Any], Callable[[Path], np.
         lambda path, rows: path.write_bytes(np.array(rows.shape, np.int32).tobytes() + rows.tobytes()),
         lambda path: np.fromfile(path, np.float32, offset=8).reshape(-1, DIM),
     ),
-    "faiss": (_write_faiss, lambda path: faiss.read_index(str(path)).reconstruct_n()),
+    "faiss": (_write_faiss, _read_faiss),
 }
 
 
@@ -103,7 +110,10 @@ def _reader(name: str, rows: np.ndarray, folder: Path, budget: float) -> Row:
         peaks.append(isolated(_peak_megabytes, path))
     if not _stream(path) == load(path).max() == rows.max():
         raise SystemExit(f"{name} was misread")
-    ours, theirs = best_seconds(lambda: _stream(path), budget), best_seconds(lambda: load(path).max(), budget)
+    # In turns, so that one slow run, which uses up a budget, decides nothing.
+    sides = (lambda: _stream(path), lambda: load(path).max())
+    turns = [[best_seconds(side, budget / TURNS) for side in sides] for _ in range(TURNS)]
+    ours, theirs = map(min, zip(*turns))
     path.unlink()
     return {
         "format": name,
@@ -115,9 +125,9 @@ def _reader(name: str, rows: np.ndarray, folder: Path, budget: float) -> Row:
     }
 
 
-def _adapters(count: int, folder: Path, budget: float) -> list[Row]:
+def _adapters(count: int, folder: Path) -> list[Row]:
     from langchain_core.embeddings import FakeEmbeddings
-    from llama_index.core.schema import TextNode
+    from llama_index.core.schema import NodeRelationship, RelatedNodeInfo, TextNode
     from llama_index.core.vector_stores import VectorStoreQuery
 
     from bitsieve.integrations import langchain, llama_index
@@ -127,22 +137,26 @@ def _adapters(count: int, folder: Path, budget: float) -> list[Row]:
     bitsieve.build(folder / "chain", rows, ids=ids, metadata=[row | {"page_content": text} for row in fields])
     chain = langchain.BitsieveVectorStore(folder / "chain", FakeEmbeddings(size=DIM), threads=1)
     llama = llama_index.BitsieveVectorStore(folder / "llama", threads=1)
-    llama.add(
-        [TextNode(id_=i, text=text, metadata=m, embedding=v) for i, m, v in zip(ids, fields, rows.tolist())]
-    )
-
-    def microseconds(search: Callable[[Any], Any], inputs: Any) -> float:
-        search(inputs[0])
-        return 1e6 * best_seconds(lambda: [search(query) and None for query in inputs], budget) / len(inputs)
+    nodes = [
+        TextNode(id_=i, text=text, metadata=m, embedding=v) for i, m, v in zip(ids, fields, rows.tolist())
+    ]
+    for node in nodes:  # as a node parser leaves them
+        node.relationships[NodeRelationship.SOURCE] = RelatedNodeInfo(node_id="a.pdf", metadata=node.metadata)
+    llama.add(nodes)
 
     def compared(name: str, index: Any, search: Callable[[list[float]], Any]) -> Row:
-        direct = microseconds(lambda query: index.search(query, K, metadata=True), queries)
+        def turn(query: np.ndarray) -> tuple[float, float]:
+            listed = query.tolist()
+            index.search(query, K, metadata=True)  # so that neither side pays for the other's cold rows
+            return seconds(lambda: index.search(query, K, metadata=True)), seconds(lambda: search(listed))
+
+        # In pairs, as a small difference between two separate runs is mostly noise.
+        direct, adapted = 1e6 * np.array([turn(query) for query in queries]).T
         return {
             "adapter": name,
-            "ids only, us": microseconds(lambda query: index.search(query, K), queries),
-            "with metadata, us": direct,
-            "adapter adds, us": microseconds(search, queries.tolist()) - direct,
-            "goal, us": max(100, 0.2 * direct),
+            "search with metadata, us": float(np.median(direct)),
+            "adapter adds, us": float(np.median(adapted - direct)),
+            "goal, us": max(100, 0.2 * np.median(direct)),
         }
 
     return [
@@ -158,5 +172,5 @@ def run(args: Namespace) -> None:
             results = [_reader(format, rows, Path(name), args.budget) for format in FORMATS]
             report.publish("readers", f"Reading {args.rows:,} x {DIM} float32 from the page cache", results)
         if "adapters" in args.parts:
-            results = _adapters(args.nodes, Path(name), args.budget)
+            results = _adapters(args.nodes, Path(name))
             report.publish("adapters", f"One search for {K} of {args.nodes:,} documents", results)

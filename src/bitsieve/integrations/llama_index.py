@@ -19,6 +19,7 @@ from llama_index.core.bridge.pydantic import PrivateAttr  # noqa: E402
 from llama_index.core.indices.query.embedding_utils import get_top_k_mmr_embeddings  # noqa: E402
 from llama_index.core.schema import BaseNode, TextNode  # noqa: E402
 from llama_index.core.vector_stores import types, utils  # noqa: E402
+from pydantic_core import from_json  # noqa: E402
 
 # Beside a node's own metadata, which stays as it is so that filters can reach it.
 _TEXT, _CONTENT, _TYPE, _SOURCE = "_text", "_node_content", "_node_type", "_ref_doc_id"
@@ -112,9 +113,11 @@ class BitsieveVectorStore(types.BasePydanticVectorStore):
     def _record(self, node: BaseNode) -> Record:
         if reserved := node.metadata.keys() & {_CONTENT, _TYPE, _SOURCE}:
             raise InputError(f"the metadata key {min(reserved)!r} is used by the store; rename it")
-        plain = type(node) is TextNode
-        stored = utils.node_to_metadata_dict(node, remove_text=plain)
-        fields = {key: stored[key] for key in (_CONTENT, _TYPE)} | {_SOURCE: node.ref_doc_id}
+        if type(node) is TextNode:  # without its defaults, which every hit would have to parse
+            content = node.model_dump_json(exclude={"text", "embedding"}, exclude_defaults=True)
+        else:
+            content = utils.node_to_metadata_dict(node)[_CONTENT]
+        fields = {_CONTENT: content, _TYPE: node.class_name(), _SOURCE: node.ref_doc_id}
         metadata = node.model_dump(mode="json", include={"metadata"})["metadata"]
         return self._rows.with_text(metadata | fields, node.get_content())
 
@@ -162,6 +165,6 @@ def _node(rows: Documents, id: str, record: Record) -> BaseNode:
         return TextNode(id_=id, text=text, metadata=record)
     if record[_TYPE] != "TextNode":
         return utils.metadata_dict_to_node(record)
-    node = TextNode.model_validate_json(record[_CONTENT])
-    node.text = text
-    return node
+    fields = from_json(record[_CONTENT])  # `model_validate_json` would go through `__init__` as well
+    fields["text"] = text
+    return TextNode(**fields)

@@ -96,7 +96,14 @@ def read_hdf5(path: Path, request: Request) -> Source:
 
     def chunks(name: str, step: int) -> Iterator[np.ndarray]:
         with h5py.File(path, "r") as file:
-            data = file[name].asstr("utf-8") if h5py.check_string_dtype(file[name].dtype) else file[name]
-            yield from (data[start : start + step] for start in range(0, len(data), step))
+            data = file[name]
+            for start in range(0, len(data), step):
+                rows = np.s_[start : min(start + step, len(data))]
+                if h5py.check_string_dtype(data.dtype):
+                    yield data.asstr("utf-8")[rows]
+                else:  # slicing would first fill the array with zeros
+                    chunk = np.empty((rows.stop - start, *data.shape[1:]), data.dtype)
+                    data.read_direct(chunk, rows)
+                    yield chunk
 
     return _read(shapes, chunks, request)

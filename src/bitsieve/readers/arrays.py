@@ -16,6 +16,8 @@ def from_tensor(value: Any) -> Any:
     if not hasattr(value, "detach"):
         return value
     tensor = value.detach().cpu()
+    if tensor.is_nested or str(tensor.layout) != "torch.strided":
+        raise InputError("the tensor must be dense, with rows of one length")
     # NumPy has no bfloat16 or float8.
     return (tensor.float() if tensor.is_floating_point() and tensor.element_size() < 4 else tensor).numpy()
 
@@ -89,8 +91,10 @@ def read_array(array: np.ndarray) -> Source:
 
 def read_rows(rows: Sequence[Any]) -> Source:
     """A list of vectors, or one vector."""
-    if len(rows) and (np.isscalar(rows[0]) or getattr(rows[0], "ndim", None) == 0):
+    if len(rows) and np.isscalar(rows[0]):
         rows = [rows]
+    elif len(rows) and getattr(rows[0], "ndim", None) == 0:
+        rows = [list(map(from_tensor, rows))]
     return _sliced(rows, as_matrix(rows[:1]).shape[1] if len(rows) else 0)
 
 

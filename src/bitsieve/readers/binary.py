@@ -3,6 +3,7 @@
 import gzip
 import math
 from collections.abc import Iterator
+from io import BufferedReader
 from pathlib import Path
 from typing import IO, Any
 
@@ -15,6 +16,8 @@ from bitsieve.readers.disk import is_gzip, suffix
 
 VECS = {".fvecs": "<f4", ".ivecs": "<i4", ".bvecs": "u1"}
 BINS = {".fbin": "<f4", ".f16bin": "<f2", ".ibin": "<i4", ".u8bin": "u1", ".i8bin": "i1"}
+# Zip and gzip streams read through a copy of their own, which at this size stays in the cache.
+_PIECE_BYTES = 256 << 10
 
 
 def _open(path: Path) -> Any:
@@ -23,8 +26,12 @@ def _open(path: Path) -> Any:
 
 def _take(file: Any, shape: tuple[int, ...], dtype: np.dtype | str) -> np.ndarray:
     array = np.empty(shape, dtype)
-    if file.readinto(array.reshape(-1).view(np.uint8)) != array.nbytes:
-        raise InputError("the file is cut short")
+    data = array.reshape(-1).view(np.uint8)
+    step = max(len(data), 1) if isinstance(file, BufferedReader) else _PIECE_BYTES
+    for start in range(0, len(data), step):
+        piece = data[start : start + step]
+        if file.readinto(piece) != len(piece):
+            raise InputError("the file is cut short")
     return array
 
 
@@ -109,15 +116,15 @@ def read_vecs(path: Path, request: Request) -> Source:
     record = np.dtype([("dim", "<i4"), ("values", VECS[suffix(path)], (dim,))])
 
     def batches() -> Iterator[Batch]:
-        start = 0
+        start, buffer = 0, np.empty(batch_rows(dim) * record.itemsize, np.uint8)
         with _open(path) as file:
-            while data := file.read(batch_rows(dim) * record.itemsize):
-                rows = np.frombuffer(data, record, len(data) // record.itemsize)
+            while size := file.readinto(buffer):
+                rows = np.frombuffer(buffer, record, size // record.itemsize)
                 for row in np.flatnonzero(rows["dim"] != dim)[:1]:
                     raise width_error(start + row, rows["dim"][row], dim)
                 start += len(rows)
-                if len(data) % record.itemsize:
+                if size % record.itemsize:
                     raise InputError(f"the file is cut short in row {start}")
-                yield Batch(as_matrix(rows["values"]))
+                yield Batch(rows["values"].astype(np.float32, order="C"))  # a copy, as the buffer is reused
 
     return Source(batches, None if is_gzip(path) else path.stat().st_size // record.itemsize)

@@ -13,7 +13,7 @@ from bitsieve.readers.arrays import as_matrix
 from bitsieve.readers.batch import Batch, Request, Source, grouped
 from bitsieve.readers.buffers import string_array
 from bitsieve.readers.cells import NUMBER, kind_of, parse_numbers, parse_vector
-from bitsieve.readers.ids import spells_integer, typed_id
+from bitsieve.readers.ids import spells_integer, spells_whole, typed_id, whole
 from bitsieve.readers.layout import UNNAMED, Kind, choose_layout
 from bitsieve.readers.sheets import Row, Sheet
 
@@ -21,6 +21,7 @@ _NUMBER = re.compile(NUMBER)
 _DECIMAL = re.compile(r"[-+]?(?:(?:0|[1-9][0-9]*)(?:\.[0-9]+)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 # One of these must not turn a column of numbers into text, which numeric filters would miss.
 _MISSING = re.compile(r"nan|n/?a|null|none|#n/a|#[a-z/0]+[!?]", re.IGNORECASE)
+_SUMMARY = re.compile(r"(grand |sub-?)?totals?:?|sum:?|average:?|mean:?", re.IGNORECASE)
 
 
 class Delimited:
@@ -101,7 +102,9 @@ class Delimited:
             (is_float, lambda cell: float(self.pointed(cell))),
             (lambda cell: cell.lower() in ("true", "false"), lambda cell: cell.lower() == "true"),
         ]
-        fitting = {self.names.index(name): parsers for name in names}
+        fitting = {
+            self.names.index(name): [(spells_whole, whole)] if name == key else parsers for name in names
+        }
         rows, valued = 0, set()
         for _, cells in self:
             rows += 1
@@ -133,6 +136,15 @@ class Delimited:
         return grouped(self, lambda row: sum(map(len, row[1])) + 16 * len(row[1]))
 
 
+def _refuse_totals(row: Row, vector: np.ndarray, sums: np.ndarray, count: int) -> None:
+    """The label is not enough: `total` is also a word that has a vector."""
+    line, cells = row
+    if count and (label := next(filter(_SUMMARY.fullmatch, cells), None)):
+        for summary in (sums, sums / count):
+            if np.linalg.norm(vector - summary) <= 0.05 * np.linalg.norm(summary):  # cells are rounded
+                raise InputError(f"line {line} ({label!r}) sums up the rows above it; delete that row")
+
+
 def read_delimited(path: Path, request: Request) -> Source:
     table = Delimited(path)
     if not any(islice(table, 1)):
@@ -143,7 +155,7 @@ def read_delimited(path: Path, request: Request) -> Source:
     rows, parsers = table.survey(
         layout.metadata if layout.id is None else [layout.id, *layout.metadata], layout.id
     )
-    integer_ids = layout.id is not None and parsers.pop(layout.id) is int
+    integer_ids = layout.id is not None and parsers.pop(layout.id) is whole
 
     def vector(line: int, cells: list[str]) -> np.ndarray:
         if layout.wide:
@@ -151,8 +163,13 @@ def read_delimited(path: Path, request: Request) -> Source:
         return parse_vector(cells[columns[0]], f"line {line}")
 
     def batches() -> Iterator[Batch]:
+        sums = np.zeros(1)
         for start, group in table.groups():
             vectors, ids = as_matrix([vector(*row) for row in group], start), None
+            if layout.wide:
+                sums = sums + vectors.sum(axis=0, dtype=np.float64)
+                if start + len(group) == rows:
+                    _refuse_totals(group[-1], vectors[-1], sums - vectors[-1], rows - 1)
             if layout.id is not None:
                 ids = string_array([typed_id(cells[position[layout.id]], line) for line, cells in group])
             yield Batch(vectors, ids, table.records(group, parsers) if parsers else None)

@@ -65,10 +65,11 @@ def _shards(folder: Path) -> list[Path]:
     files = [file for file in files if suffix(file) not in (".json", ".txt")] or files
     # Shards differ by number or hash. base.npy beside queries.npy must not become one corpus.
     families = {re.sub(r"[0-9a-f-]{8,}|\d+", "", file.name.lower()).replace("-", "") for file in files}
-    if len(families) > 1 and any(
-        not re.search(r"\d", file.stem) or suffix(file) != suffix(files[0]) for file in files
-    ):
-        names = listed(sorted(file.name for file in files))
+    unnumbered = any(not re.search(r"\d", file.stem) or suffix(file) != suffix(files[0]) for file in files)
+    # Nor must train-0 and test-0, or train/0 and test/0. A word of only a to f may be the start of a hash.
+    words = {re.split("[^a-z]", str(file.relative_to(folder)).lower())[0] for file in files}
+    if (len(families) > 1 and unnumbered) or sum(bool(word.strip("abcdef")) for word in words) > 1:
+        names = listed(sorted(str(file.relative_to(folder)) for file in files))
         raise InputError(f"{folder}: {names} do not look like shards of one table; name a file or a glob")
     return files
 

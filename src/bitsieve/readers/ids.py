@@ -3,6 +3,7 @@
 import re
 import reprlib
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import filterfalse
 from typing import Any
 from uuid import UUID
 
@@ -14,6 +15,10 @@ from bitsieve.readers.arrays import from_tensor
 from bitsieve.readers.buffers import int_array, is_number, is_text, numbers, plain, string_array
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
+# Not three zeros, which may be a thousand, nor more digits than a float holds.
+_POINTED = re.compile(r"(?:0|-?[1-9][0-9]{0,14})\.00?")
+_GROUPED = re.compile("[1-9][0-9]{0,2}(?:[,\u00a0\u202f][0-9]{3})+")
+_FAILED = re.compile(r"#N/A|#(?:DIV/0|REF|VALUE|NUM|NULL)!|#NAME\?")
 _ROUNDED = re.compile(r"[0-9][.,][0-9]+E\+[0-9]+")
 
 
@@ -22,10 +27,21 @@ def spells_integer(text: str) -> bool:
     return _INTEGER.fullmatch(text) is not None and (len(text) < 19 or -(2**63) <= int(text) < 2**63)
 
 
+def spells_whole(text: str) -> bool:
+    """Whether `text` is an integer id, which pandas and spreadsheets may write as `12.0`."""
+    return spells_integer(text) or _POINTED.fullmatch(text) is not None
+
+
+def whole(text: str) -> int:
+    return int(text.partition(".")[0])
+
+
 def typed_id(text: str, line: int) -> str:
     """An id from a text file, unless it is missing or a spreadsheet has rounded it."""
     if not text:
         raise InputError(f"line {line} has no id")
+    if _FAILED.fullmatch(text):
+        raise InputError(f"line {line}: the id is the spreadsheet error {text}")
     if _ROUNDED.fullmatch(text):
         raise InputError(f"line {line}: a spreadsheet rounded the id to {text}; save the column as text")
     return text
@@ -33,7 +49,10 @@ def typed_id(text: str, line: int) -> str:
 
 def text_ids(texts: Sequence[str]) -> pa.Array:
     """All the ids of a text file."""
-    return as_ids(list(map(int, texts)) if all(map(spells_integer, texts)) else texts)
+    others = list(filterfalse(spells_whole, texts))
+    if others and all(map(_GROUPED.fullmatch, others)):
+        raise InputError(f"the id {others[0]} has a thousands separator; save the column without them")
+    return as_ids(texts if others else list(map(whole, texts)))
 
 
 def as_ids(values: Any, start: int = 0) -> pa.Array:
@@ -94,6 +113,8 @@ def _from_list(values: list[Any], start: int) -> pa.Array:
 
 
 def _one(value: Any, row: int) -> int | str:
+    if hasattr(value, "detach") and value.ndim == 0:  # as iterating a tensor gives
+        value = from_tensor(value)[()]
     if isinstance(value, str | UUID):
         return "".join(value) if isinstance(value, str) else str(value)  # str() of an enum is its name
     is_float = isinstance(value, float | np.floating)

@@ -20,6 +20,8 @@ from bitsieve.readers.records import json_values
 from bitsieve.readers.sheets import Sheet
 from bitsieve.readers.tables import arrow_parts, as_table, column_kinds, is_table, parquet_parts, tidy
 
+_HEAD_LINES = 8
+
 
 def read_ids(ids: Any) -> pa.Array:
     """Ids from an `os.PathLike`, a sequence, or one bare int or str, as int64 or large_string."""
@@ -59,9 +61,14 @@ def _line_ids(path: Path) -> list[tuple[int, str]]:
 
 
 def _without_heading(lines: list[tuple[int, str]]) -> list[tuple[int, str]]:
-    # `user_id` heads a list of numbers or names, but not a list of `order_id` and `item_id`.
-    headed = bool(lines) and is_id_name(lines[0][1]) and not any(is_id_name(text) for _, text in lines[1:3])
-    return lines[headed:]
+    head = [text for _, text in lines[:_HEAD_LINES]]
+    for at, text in enumerate(head):
+        if is_id_name(text):
+            # `user_id` heads a list of numbers or names, but not a list of `order_id` and `item_id`.
+            return lines if any(map(is_id_name, head[at + 1 : at + 3])) else lines[at + 1 :]
+        if " " not in text and not text.startswith("#"):  # only a title or a note stands above a heading
+            break
+    return lines
 
 
 def _delimited_ids(path: Path) -> list[tuple[int, str]]:

@@ -9,7 +9,7 @@ from typing import Any
 from bitsieve.errors import InputError
 from bitsieve.readers import files
 from bitsieve.readers.disk import reading, suffix
-from bitsieve.readers.ids import as_ids, typed_id
+from bitsieve.readers.ids import as_ids, text_ids, typed_id
 from bitsieve.readers.layout import folded, listed
 from bitsieve.readers.records import json_values
 from bitsieve.readers.sheets import Sheet
@@ -60,10 +60,17 @@ def _from_file(path: Path) -> Iterator[Judgment]:
     if suffix(path) in files.PARQUET:
         return _from_rows(row for part in parquet_parts(path) for row in part.to_pylist())
     if suffix(path) not in files.JSON:
-        return _from_sheet(Sheet(path, "\t;|, "))
+        return _whole_ids(list(_from_sheet(Sheet(path, "\t;|, "))))
     values = list(json_values(path))
     nested = len(values) == 1 and isinstance(values[0], dict) and _columns(list(values[0])) is None
     return _from_dict(values[0]) if nested else _from_rows(values)
+
+
+def _whole_ids(judgments: list[Judgment]) -> Iterator[Judgment]:
+    """With a column of `12.0` spelled as `12`."""
+    queries = text_ids([row[0] for row in judgments]).to_pylist()
+    documents = text_ids([row[1] for row in judgments]).to_pylist()
+    return zip(map(str, queries), map(str, documents), (row[2] for row in judgments))
 
 
 def _id(value: Any, where: str) -> str:
@@ -132,6 +139,11 @@ def _judgment(cells: Sequence[Any], columns: Columns, where: str) -> Judgment:
     return _id(cells[query], where), _id(cells[document], where), value
 
 
+def _is_unclicked(cells: Sequence[Any], columns: Columns) -> bool:
+    """Whether this is a search that led to no click, and so names no document."""
+    return columns[3] and cells[columns[1]] in ("", None)
+
+
 def _unknown(names: Iterable[str]) -> InputError:
     return InputError(
         f"cannot tell the query and the document among {listed(names)}; "
@@ -146,7 +158,8 @@ def _from_rows(rows: Iterable[Any]) -> Iterator[Judgment]:
         if isinstance(row, Mapping):
             if (columns := _columns(list(row))) is None:
                 raise _unknown(row)
-            yield _judgment(list(row.values()), columns, f"row {number}")
+            if not _is_unclicked(cells := list(row.values()), columns):
+                yield _judgment(cells, columns, f"row {number}")
         elif isinstance(row, str) or not hasattr(row, "__len__"):
             raise InputError(f"row {number} is not a (query id, document id) pair: {row!r}")
         else:
@@ -159,7 +172,8 @@ def _from_sheet(sheet: Sheet) -> Iterator[Judgment]:
     rows, first = iter(sheet), sheet.head[0][1]
     for position, (_, cells) in enumerate(sheet.head):  # notes may stand above the header
         if (columns := _columns(cells)) is not None:
-            rows = islice(rows, position + 1, None)
+            header = cells  # files joined with `cat` repeat it
+            rows = (row for row in islice(rows, position + 1, None) if row[1] != header)
             break
     if columns is None:
         # Words above a column of numbers are a header, but not one that says which column is which.
@@ -169,10 +183,12 @@ def _from_sheet(sheet: Sheet) -> Iterator[Judgment]:
         ]
         if any(numeric) and all(_number(cell) is None for cell in first):
             raise _unknown(first)
+        if sheet.width == 3 and below and {cells[1] for _, cells in sheet.head} in ({"0"}, {"Q0"}):
+            raise InputError("a column is missing; TREC qrels have four: query, 0, document, grade")
         columns = _positions(sheet.width)
     for line, cells in rows:
-        if columns[3] and not cells[columns[1]]:
-            continue  # a search that led to no click
+        if _is_unclicked(cells, columns):
+            continue
         for column in columns[:2]:
             typed_id(cells[column], line)
         yield _judgment(cells, columns, f"line {line}")

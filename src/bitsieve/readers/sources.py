@@ -11,10 +11,11 @@ import numpy as np
 import pyarrow as pa
 
 from bitsieve.errors import InputError
-from bitsieve.readers.arrays import from_tensor, read_array, read_rows, width_error
+from bitsieve.readers.arrays import as_matrix, from_tensor, read_array, read_rows, width_error
 from bitsieve.readers.batch import Batch, Request, Source
 from bitsieve.readers.buffers import is_number
 from bitsieve.readers.files import find_files, read_file
+from bitsieve.readers.ids import text_ids
 from bitsieve.readers.lists import Queue, as_metadata, metadata_parts, read_ids
 from bitsieve.readers.pgvector import read_pgvector
 from bitsieve.readers.records import read_records
@@ -42,6 +43,8 @@ def read(
 
 def read_matrix(source: Any, *, vector_column: str | None = None) -> np.ndarray:
     """All the vectors of `source` as (n, dim) float32; of an ann-benchmarks file, the queries."""
+    if type(source) is np.ndarray and source.ndim == 2 and len(source):
+        return as_matrix(source)  # no copy, if it is contiguous float32
     parts = [batch.vectors for batch in _open(source, Request(vector_column, "", queries=True))]
     if not parts:
         shape = source.shape if isinstance(source, np.ndarray) and source.ndim == 2 else (0, 0)
@@ -113,7 +116,7 @@ def _join(shards: list[Source]) -> Source:
     def batches() -> Iterator[Batch]:
         for shard in shards:
             for batch in shard:
-                yield replace(batch, ids=batch.ids.cast(pa.int64())) if integers and batch.ids else batch
+                yield replace(batch, ids=text_ids(batch.ids.to_pylist())) if integers and batch.ids else batch
 
     counts = [shard.rows for shard in shards if shard.rows is not None]
     return Source(_checked(batches), sum(counts) if len(counts) == len(shards) else None)

@@ -16,7 +16,7 @@ from bitsieve.readers.batch import grouped
 from bitsieve.readers.cells import kind_of
 from bitsieve.readers.delimited import Delimited
 from bitsieve.readers.disk import reading, suffix, text_lines
-from bitsieve.readers.ids import as_ids, typed_id
+from bitsieve.readers.ids import as_ids, text_ids, typed_id, whole
 from bitsieve.readers.layout import Kind, choose_id, folded, listed, named
 from bitsieve.readers.records import json_values, sample, unwrapped
 from bitsieve.readers.tables import arrow_parts, as_table, is_table, parquet_parts, tidy
@@ -88,7 +88,7 @@ class Corpus:
                 ids = None if key is None else as_ids([record.get(key) for record in records], row)
                 yield Texts(
                     [text_of(record, self.text_columns, f"row {n}") for n, record in enumerate(records, row)],
-                    ids.cast(pa.int64()) if integers and ids else ids,
+                    text_ids(ids.to_pylist()) if integers and ids else ids,
                     [{name: value for name, value in record.items() if name != key} for record in records],
                 )
                 row += len(records)
@@ -136,8 +136,8 @@ class Corpus:
 
     def _delimited(self, table: Delimited) -> _Shard:
         columns = self._columns(table.kinds)
-        parsers = table.survey(table.names)[1]
-        integer_ids = columns.id is not None and parsers[columns.id] is int
+        parsers = table.survey(table.names, columns.id)[1]
+        integer_ids = columns.id is not None and parsers[columns.id] is whole
         parsers |= dict.fromkeys(columns.text, str)
         blank = dict.fromkeys(columns.text, "")
 
