@@ -103,11 +103,17 @@ def _peak_megabytes(path: Path) -> float:
     return int(status["VmHWM"].split()[0]) * 1024 / 1e6
 
 
+def _peaks(*paths: Path) -> list[float]:
+    """Smallest first, as a process's peak only rises."""
+    return list(map(_peak_megabytes, paths))
+
+
 def _reader(name: str, rows: np.ndarray, folder: Path, budget: float) -> Row:
-    (write, load), path, peaks = FORMATS[name], folder / f"rows.{name}", []
-    for count in (len(rows) // 10, len(rows)):
-        write(path, rows[:count])
-        peaks.append(isolated(_peak_megabytes, path))
+    (write, load), tenth, path = FORMATS[name], folder / f"tenth.{name}", folder / f"rows.{name}"
+    write(tenth, rows[: len(rows) // 10])
+    write(path, rows)
+    peaks = isolated(_peaks, tenth, path)
+    tenth.unlink()
     if not _stream(path) == load(path).max() == rows.max():
         raise SystemExit(f"{name} was misread")
     # In turns, so that one slow run, which uses up a budget, decides nothing.
