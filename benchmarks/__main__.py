@@ -78,6 +78,14 @@ COMMANDS: dict[str, tuple[str, Options]] = {
             "--builders": some_of(PEERS, "rabitq-ivf"),
         },
     ),
+    "codes": (
+        "recall and nDCG for the bytes",
+        {
+            "--sets": some_of(["scifact", "squad", "dictionary-1024", "minilm"]),
+            "--more": {"type": Path, "nargs": "*", "default": [], "help": "folders laid out like those"},
+            "--parts": some_of(["peers", "opq", "costs"]),
+        },
+    ),
     "cold": (
         "rescoring from an evicted page cache",
         data("generated") | OURS | {"--shortlist": value(int, 100, "rows to rescore")},
@@ -133,7 +141,7 @@ COMMANDS: dict[str, tuple[str, Options]] = {
         data("generated") | {"--parts": some_of(["scifact", "faiss", "demo", "large"], "scifact,demo")},
     ),
     "plots": (
-        "draw the last partitioned results",
+        "draw the last results of partitioned and codes",
         {"--out": value(Path, folders.CHECKOUT / "docs" / "img", "folder for the PNG files")},
     ),
 }

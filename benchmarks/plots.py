@@ -1,4 +1,4 @@
-"""Recall against speed, from the saved results of `partitioned`."""
+"""Recall against speed, and quality against bytes, from saved results."""
 
 from argparse import Namespace
 
@@ -9,6 +9,7 @@ from benchmarks.datasets import FULL_ROWS
 from benchmarks.report import Row
 
 TICKS = (0.9, 0.95, 0.98, 0.99, 0.995)
+SIZES = (16, 32, 64, 128, 256, 512)
 TITLES = {"single": "One query a call", "batch": "A batch of 1,000"}
 
 
@@ -36,6 +37,29 @@ def draw(results: Row, title: str) -> Figure:
     return figure
 
 
+def draw_codes(results: dict[str, list[Row]]) -> Figure:
+    charts = [
+        (name, measure)
+        for measure in ("recall", "nDCG share")
+        for name in results
+        if measure in results[name][0]
+    ]
+    figure, lines = Figure(figsize=(13, 3.4 * -(-len(charts) // 4)), layout="constrained"), {}
+    codes = list(dict.fromkeys(row["code"] for rows in results.values() for row in rows))
+    for number, (name, measure) in enumerate(charts, 1):
+        panel = figure.add_subplot(-(-len(charts) // 4), 4, number, xscale="log", xlabel="bytes a row")
+        for colour, code in enumerate(codes):
+            if points := sorted((row["bytes"], row[measure]) for row in results[name] if row["code"] == code):
+                (lines[code],) = panel.plot(*zip(*points), marker="o", markersize=4, color=f"C{colour}")
+        panel.set_xticks(SIZES, [str(size) for size in SIZES])
+        panel.set_xticks([], minor=True)
+        panel.set_title(f"{name}: {measure}")
+        panel.grid(alpha=0.25)
+    figure.legend(lines.values(), lines, loc="outside lower center", ncols=len(lines), frameon=False)
+    figure.suptitle("Top 10 by the codes alone, on rows that the codes were not fitted on")
+    return figure
+
+
 def run(args: Namespace) -> None:
     found = {source: results for source in FULL_ROWS if (results := report.load(f"partitioned-{source}"))}
     if not found:
@@ -45,3 +69,8 @@ def run(args: Namespace) -> None:
         path = args.out / f"recall-speed-{source}.png"
         draw(results, f"The {source} set").savefig(path, dpi=100)
         print(path)
+    names = sorted(
+        path.stem.removeprefix("codes-") for path in report.path_of("codes").parent.glob("codes-*.json")
+    )
+    if sets := {name: report.load(f"codes-{name}") for name in names if name != "costs"}:
+        draw_codes(sets).savefig(args.out / "codes.png", dpi=100)

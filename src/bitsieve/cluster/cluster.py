@@ -143,7 +143,7 @@ class Cluster:
             numbered = not replace and self.id_type == "int" and given.get("ids") is None
             first_id = max(crew.ask_all("next_id", self._epoch)) if numbered else None
             for batch in routing.checked(batches, self.metric, first_id, self.dim):
-                columns.append(batch.ids.cast(pa.large_string()) if as_text else batch.ids)  # type: ignore[union-attr]
+                columns.append(batch.ids.cast(pa.large_string()) if as_text else batch.ids)
                 check_id_type(columns[-1], self.id_type)
                 keys |= keys_in(batch.columns)
                 for number, packed, _ in routing.split([batch._replace(ids=columns[-1])], self.shards):

@@ -84,7 +84,7 @@ class Shard:
         def batches() -> Iterator[Batch]:
             for piece in pieces:
                 vectors, ids, columns = routing.unpack(ray.get(piece))
-                yield Batch(vectors, ids, None if columns is None else metadata.to_records(columns, len(ids)))  # type: ignore[arg-type]
+                yield Batch(vectors, ids, None if columns is None else metadata.to_records(columns, len(ids)))
 
         self._index(epoch).upsert(Source(batches))
 

@@ -86,7 +86,7 @@ def _exact_score(job: Address, query: Address, row: int, upcoming: int) -> float
     prefetch(ahead + (run.record_bytes - 8))
     prefetch(ahead + (run.record_bytes - 1))
     if np.int32(total(checksum) + trailer[0] + 1) != trailer[1]:
-        return np.float32(np.nan)  # type: ignore[return-value]
+        return np.float32(np.nan)
     if metric == L2:
         return -total(squares)
     return total(products) / math.sqrt(total(squares)) if metric == COSINE else total(products)
@@ -142,7 +142,7 @@ def shortlist(scan: Any, job: Address, work: Address, query: int) -> int:
 def _candidate(job: Address, keys: Address, i: int) -> int:
     if present(job.code):
         return number_of(keys[i])
-    return np.int64(job.listed[i]) if present(job.listed) else i  # type: ignore[return-value]
+    return np.int64(job.listed[i]) if present(job.listed) else i
 
 
 @inner

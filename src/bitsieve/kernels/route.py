@@ -73,7 +73,7 @@ def _bar(estimates: Address, count: int, wanted: int) -> float:
                 break
         guess = high - step if low == VISITED else (low + high) * np.float32(0.5)
         step += step
-    return low  # type: ignore[return-value]
+    return low
 
 
 @inner

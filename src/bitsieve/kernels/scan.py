@@ -35,7 +35,7 @@ def is_allowed(job: Address, row: int) -> bool:
 
 @inline
 def row_in(part: Address, slot: int) -> int:
-    return np.int64(part.rows[slot]) if present(part.rows) else slot  # type: ignore[return-value]
+    return np.int64(part.rows[slot]) if present(part.rows) else slot
 
 
 @inline

@@ -92,7 +92,7 @@ def make_table(code: Address, query: Address, exact: Address, table: Address) ->
     if code.scan == HAMMING:
         for i in range(2 * code.lines):  # the swap gives np.packbits' bit order
             cast(table, U16)[i] = above(swap(load(query + 16 * i, 16), 7), nothing)
-        return math.sqrt(dot(query, query, code.width) * np.float32(code.width)), nothing  # type: ignore[return-value]
+        return math.sqrt(dot(query, query, code.width) * np.float32(code.width)), nothing
     rounded = code.scan == NIBBLES or code.scan == INT8
     floats = exact if rounded else cast(table, F32S)
     if code.components:  # the scratch space for this lies behind the float tables
@@ -103,4 +103,4 @@ def make_table(code: Address, query: Address, exact: Address, table: Address) ->
         fill_tables(code, query, floats)
     else:
         scale_into(floats, code.width + 3, query, code.width, one)
-    return round_table(code, exact, table) if rounded else (one, nothing)  # type: ignore[return-value]
+    return round_table(code, exact, table) if rounded else (one, nothing)

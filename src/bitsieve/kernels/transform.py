@@ -88,7 +88,7 @@ def transform(frame: Address, source: Address, length: float, out: Address, spar
 def query_length(frame: Address, length: float) -> float:
     """Dot products rank alike at any query length, and centring helps most at the rows' own."""
     if frame.metric == COSINE:
-        return np.float32(1)  # type: ignore[return-value]
+        return np.float32(1)
     return frame.radius if frame.metric == DOT else length
 
 

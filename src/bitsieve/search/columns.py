@@ -45,9 +45,7 @@ class RankedColumn:
         self._ranks = ranks.to_numpy().astype(np.min_scalar_type(len(distinct)))
         self._order = np.argsort(self._ranks, kind="stable").astype(np.uint32)
         counts = np.bincount(self._ranks, minlength=len(distinct))
-        self._starts = memoryview(
-            np.append(0, np.cumsum(counts)).astype(np.uint32)
-        )  # of each rank in `_order`
+        self._starts = np.append(0, np.cumsum(counts)).astype(np.uint32).data  # of each rank in `_order`
         numbers = self._family in ("number", "moment")
         self._values: Any = memoryview(self._distinct.to_numpy()) if numbers else self._distinct
         self._key = None if numbers else lambda value: value.as_py()

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from bitsieve.codes.codec import Codec
 from bitsieve.codes.transform import Transform
 from bitsieve.errors import CorruptionError, InputError
 from bitsieve.kernels.layout import BLOCK_ROWS, Part, Run
@@ -28,7 +29,8 @@ class Snapshot:
     def __init__(self, table: Table, metric: str, threads: int, previous: "Snapshot | None" = None) -> None:
         self.table, self.metric, self.threads = table, metric, threads
         self.searches: dict[tuple[Any, ...], Prepared | None] = {}
-        self._codec = self._coded = None
+        self._codec: Codec | None = None
+        self._coded: Coded | None = None
         self._last_effort: tuple[Any, Effort, float] | None = None
         if previous and table.state["fit"] and previous.table.state["fit"]:
             if previous.table.state["fit"]["file"] == table.state["fit"]["file"]:
