@@ -39,7 +39,8 @@ def test_estimates_are_dot_products_with_the_decoded_rows(tmp_path, settings, di
     index = bitsieve.build(tmp_path / "i", rows, metric="dot", plan=Plan(**settings, **PLAIN, rescore=None))
     expected = brute_scores(queries, index.get(range(301)), "dot")
     scores = all_scores(index, queries)
-    np.testing.assert_allclose(scores, expected, atol=2e-3 * np.abs(expected).max())
+    tolerance = 1e-2 if settings["encoding"] == "nested" else 2e-3  # its projection takes the query as int8
+    np.testing.assert_allclose(scores, expected, atol=tolerance * np.abs(expected).max())
     np.testing.assert_array_equal(all_scores(index, queries[3:4]), scores[3:4])
 
 

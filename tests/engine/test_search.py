@@ -49,7 +49,7 @@ def test_results_do_not_depend_on_batches_or_threads(index, settings, monkeypatc
 
 
 def test_a_shortlist_is_the_best_distinct_rows_by_their_codes(tmp_path):
-    index = bitsieve.build(tmp_path / "i", ROWS, plan=Plan("binary", partitions=30, spill=1))
+    index = bitsieve.build(tmp_path / "i", ROWS, plan=Plan("float32", dims=16, partitions=30, spill=1))
     shortlists = index.search(QUERIES, 40, shortlist=0, probes=30).ids
     assert all(len(set(row)) == 40 for row in shortlists.tolist())
     exact = np.take_along_axis(brute_scores(QUERIES, ROWS), shortlists, axis=1)

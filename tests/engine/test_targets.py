@@ -29,11 +29,13 @@ from bitsieve.simd.vector import Vec
 
 module, line, sums = ir.Module(), Vec(types.uint8, 64), Vec(types.uint16, 128)
 def lowered(vec):
-    return ir.VectorType(ir.FloatType() if vec.dtype == types.float32 else ir.IntType(vec.dtype.bitwidth), vec.lanes)
+    element = ir.FloatType() if vec.dtype == types.float32 else ir.IntType(vec.dtype.bitwidth)
+    return ir.VectorType(element, vec.lanes)
 for name, kinds in dict(
     add_lookups=(sums, Vec(types.uint8, 256), line),
     lookup_totals=(sums,),
     add_dots=(Vec(types.int32, 64), Vec(types.int32, 64), line),
+    permute=(Vec(types.float32, 16), Vec(types.int32, 16)),
     from_halves=(Vec(types.uint16, 16),),
 ).items():
     signature, generate = getattr(native, name)._defn(None, *kinds)

@@ -38,6 +38,10 @@ def settle(choice: Choice, bench: Bench, scorer: Scorer) -> Choice:
 
 def _build(leader: Trial, choice: Choice, bench: Bench, scorer: Scorer) -> Trial:
     plan = leader.plan_to_build() if choice.goal.max_shortlist >= choice.goal.k else leader.run.plan
+    if plan.recall is not None and not bench.partitioned(plan, bench.corpus.table.rows):
+        # A short shortlist loses the last results, but a list that is not probed loses the best as often.
+        # This build cannot show that, so the target has to be safe for a corpus that grows into lists.
+        plan = replace(plan, recall=min(max(plan.recall, choice.goal.retain), HIGHEST_RECALL_TARGET))
     result = _lowest_target(plan, leader, choice, bench, scorer)
     if [*overruns(result, choice.goal)] == ["latency"] and bench.partitioned(plan, bench.corpus.table.rows):
         spilled = _lowest_target(replace(plan, spill=None), leader, choice, bench, scorer)
