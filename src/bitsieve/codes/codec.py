@@ -62,7 +62,7 @@ class Codec:
         self.words = self.encoding.words + FACTOR_BYTES[self.factors] // 4
         self.lists = self.partitions.count + 1 if self.partitions else 1  # the last holds the strays
         self.residual = self.encoding.residual and self.partitions is not None
-        self._mean = self.transform.rotate(self.transform.state["mean"][None])[0]
+        self._mean = state["rotated.mean"]
 
     @classmethod
     def fit(
@@ -83,7 +83,8 @@ class Codec:
         )
         if plan.rotate == "learned":
             transform = transform.learn_rotation(sample, encoding)
-        state = _named("transform", transform.state)
+        mean = transform.rotate(transform.state["mean"][None])[0]
+        state = _named("transform", transform.state) | {"rotated.mean": mean}
 
         def sampled(count: int, work: Callable[[np.ndarray], Any]) -> Iterator[Any]:
             chosen = draw(count)
@@ -92,7 +93,7 @@ class Codec:
             )
 
         if isinstance(plan.partitions, int) and plan.partitions:
-            origin = -transform.rotate(transform.state["mean"][None])[0] if metric == "cosine" else None
+            origin = -mean if metric == "cosine" else None
             state |= _named("lists", Partitions.fit(plan.partitions, sampled, origin, progress).state)
         codec = cls(plan, metric, dim, state)
         training = np.vstack(list(sampled(max(_SAMPLE_ROWS, encoding.training_rows), lambda y: y)))

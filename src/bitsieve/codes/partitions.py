@@ -4,12 +4,11 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from bitsieve.codes.blocks import Blocks
 from bitsieve.codes.encoding import State, lengths, pad_columns, ratio
 from bitsieve.codes.int8 import to_int8
 from bitsieve.codes.rabitq import Rabitq
 from bitsieve.kernels.encode import add_to_groups
-from bitsieve.kernels.layout import Router
+from bitsieve.kernels.layout import BLOCK_ROWS, Router
 from bitsieve.kernels.route import assign_rows
 from bitsieve.kernels.workspace import Sizes, aligned_copy, make_workspace
 from bitsieve.plan import Plan
@@ -32,8 +31,8 @@ class Partitions:
         self._bytes = aligned_copy(state["centroids"], 64)
         centroids, self._signs = self.centroids(np.arange(self.count)), Rabitq(self.width, Plan())
         codes, self._sign_scales = self._signs.encode(centroids)
-        self._blocks = Blocks.allocate(np.array([self.count]), self._signs.words)
-        self._blocks.insert(np.zeros(self.count, np.intp), np.arange(self.count), codes.view(np.uint32))
+        lines = pad_columns(codes.view(np.uint32).T, BLOCK_ROWS).reshape(self._signs.words, -1, BLOCK_ROWS)
+        self._blocks = aligned_copy(lines.transpose(1, 0, 2))
         self._nearest = self.router(-0.5 * np.vecdot(centroids, centroids))
 
     @classmethod
@@ -71,7 +70,7 @@ class Partitions:
         return Router(
             lists=self.count,
             code=self._signs.describe(),
-            blocks=self._blocks.words,
+            blocks=self._blocks,
             sign_scales=pad_columns(self._sign_scales[None], 16),
             centroids=self._bytes,
             stride=self._bytes.shape[1],

@@ -103,6 +103,7 @@ class Run(Struct):
         "first": Int,
         "end": Int,
         "records": U8,
+        "descriptor": Int,  # of the records' file, or -1
         "record_bytes": Int,
         "item_bytes": Int,  # 4, 2 or 1 for float32, float16 or int8
         "ids": I64S,  # integer ids or text offsets; absent when ids count up from first_id
@@ -120,6 +121,7 @@ class Job(Struct):
         "code": Code.TYPE,  # absent for exact search
         "router": Router.TYPE,  # absent for a full scan
         "residual": Int,  # whether codes are relative to their list's centroid
+        "copy_rows": Int,  # read rows from their file, so that none becomes resident
         "unbiased": Int,
         "parts": Part.TYPE,
         "part_count": Int,

@@ -30,7 +30,19 @@ from bitsieve.kernels.layout import (
 )
 from bitsieve.kernels.scan import is_allowed, row_in
 from bitsieve.kernels.tables import make_table, round_table
-from bitsieve.simd.memory import I8S, I32S, I64S, U8, U16, cast, nanoseconds, prefetch, present, start_reading
+from bitsieve.simd.memory import (
+    I8S,
+    I32S,
+    I64S,
+    U8,
+    U16,
+    cast,
+    nanoseconds,
+    prefetch,
+    present,
+    read_file,
+    start_reading,
+)
 from bitsieve.simd.native import from_halves
 from bitsieve.simd.vector import convert, load, multiply_add, store, total, view, zeros
 
@@ -61,10 +73,14 @@ def _part_of(job: Address, slot: int) -> Address:
 
 
 @inner
-def _exact_score(job: Address, query: Address, row: int, upcoming: int) -> float:
+def _exact_score(job: Address, spare: Address, query: Address, row: int, upcoming: int) -> float:
     """The row's score, or NaN if it fails its checksum. Prefetches the row `upcoming` meanwhile."""
     run, metric = run_of(job, row), job.frame.metric
     record, ahead = _record(run, row), _record(run_of(job, upcoming), upcoming)
+    if job.copy_rows and run.descriptor >= 0:
+        record, size = spare, run.record_bytes
+        if read_file(run.descriptor, spare, size, (row - run.first) * size) != size:
+            return np.float32(np.nan)
     trailer = cast(record + (run.record_bytes - 8), I32S)
     scale, subtract = view(trailer[0], np.float32), np.float32(-1 if metric == L2 else 0)
     products, squares, checksum = zeros(np.float32, 16), zeros(np.float32, 16), zeros(np.int32, 16)
@@ -175,7 +191,8 @@ def rescore(job: Address, work: Address, query: int, count: int, best: Address) 
                     return SETTLED
         elif not is_allowed(job, row):
             continue
-        score = _exact_score(job, vector, row, _candidate(job, keys, min(i + distance, count - 1)))
+        upcoming = _candidate(job, keys, min(i + distance, count - 1))
+        score = _exact_score(job, cast(work.exact, U8), vector, row, upcoming)
         if score != score:
             best[0] = row
             return DAMAGED_ROW

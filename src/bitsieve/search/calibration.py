@@ -61,7 +61,7 @@ def calibrate(snapshot: Snapshot, own_queries: np.ndarray | None, progress: Prog
     allowed = np.packbits(table.live_mask(), bitorder="little")
     clear_bits(allowed, held_out)
     rows = np.flatnonzero(np.unpackbits(allowed, count=table.rows, bitorder="little"))
-    fields = snapshot.code_fields | {"allowed": allowed}
+    fields = snapshot.code_fields | {"allowed": allowed, "copy_rows": True}
     truth, scores = _true_neighbours(snapshot, fields, queries, rows, progress)
     levels = []
     for k in sorted({min(k, truth.shape[1]) for k in _LEVELS}):

@@ -193,6 +193,7 @@ def _run(segment: Segment, start: int) -> Run:
         first=start,
         end=start + segment.count,
         records=segment.records if format else None,
+        descriptor=segment.descriptor,
         record_bytes=format.size if format else 1,
         item_bytes=format.item_bytes if format else 0,
         ids=ids.get("ids"),

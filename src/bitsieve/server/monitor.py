@@ -37,7 +37,7 @@ class Monitor:
         self._leading = False
 
     def figures(self) -> dict[str, Any]:
-        """The leader's latest, unless they are of a model that no longer serves."""
+        """The leader's latest, unless they are of a model that has been swapped out."""
         figures, service = board.read(self._folder / "figures", {}), self._service
         return figures if figures.get("model") == service.space_of(service.spaces.active())[0] else {}
 

@@ -191,3 +191,13 @@ def start_reading(typing: Any, pointer: Any, size: Any) -> Any:
             call(builder, "madvise", I32, page, length, I32(mmap.MADV_WILLNEED))
 
     return types.void(pointer, Int), generate
+
+
+@intrinsic
+def read_file(typing: Any, descriptor: Any, pointer: Any, size: Any, offset: Any) -> Any:
+    """pread: the number of bytes read, or -1."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return call(builder, "pread", I64, builder.trunc(arguments[0], I32), *arguments[1:])
+
+    return Int(Int, U8, Int, Int), generate

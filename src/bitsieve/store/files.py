@@ -57,9 +57,10 @@ class StoredFile:
 
     def __init__(self, path: Path, entry: Entry) -> None:
         self.path, self.entry, self.missing = path, entry, False
+        self.descriptor = -1
         try:
-            self._descriptor = os.open(path, os.O_RDONLY)
-            weakref.finalize(self, os.close, self._descriptor)
+            self.descriptor = os.open(path, os.O_RDONLY)
+            weakref.finalize(self, os.close, self.descriptor)
         except FileNotFoundError:
             self.missing = True
         except OSError as error:
@@ -72,14 +73,14 @@ class StoredFile:
     def check_size(self) -> None:
         if self.missing:
             raise self.damaged("is missing")
-        if (size := os.fstat(self._descriptor).st_size) != self.entry["size"]:
+        if (size := os.fstat(self.descriptor).st_size) != self.entry["size"]:
             raise self.damaged(f"has {size:,} bytes instead of {self.entry['size']:,}")
 
     def verify(self) -> None:
         self.check_size()
         digest = xxhash.xxh3_64()
         for offset in range(0, self.entry["size"], _PIECE):
-            digest.update(os.pread(self._descriptor, _PIECE, offset))
+            digest.update(os.pread(self.descriptor, _PIECE, offset))
         if digest.hexdigest() != self.entry["checksum"]:
             raise self.damaged("does not match its checksum")
 
@@ -88,9 +89,15 @@ class StoredFile:
         self.check_size()
         if self.entry["size"] == 0:
             return np.empty(0, np.uint8)
-        mapping = mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ)
+        mapping = mmap.mmap(self.descriptor, 0, access=mmap.ACCESS_READ)
         system.advise(mapping, advice)
         return np.frombuffer(mapping, np.uint8)
+
+    def read_each(self, numbers: np.ndarray, size: int) -> np.ndarray:
+        """(n, size) unverified bytes: the file's records of that size with these numbers."""
+        self.check_size()
+        data = b"".join([os.pread(self.descriptor, size, number * size) for number in numbers.tolist()])
+        return np.frombuffer(data, np.uint8).reshape(len(numbers), size)
 
     @functools.cached_property
     def content(self) -> np.ndarray:

@@ -18,6 +18,7 @@ from bitsieve.store.records import RecordFormat
 from bitsieve.threads import overlapped
 
 Description = dict[str, Any]  # a segment in the catalog: count, format, and the files rows, ids and meta
+_SPARSE = 32  # rows further apart than this, on average, are read one by one
 
 
 class Piece(NamedTuple):
@@ -34,6 +35,7 @@ class Segment(ABC):
     format: RecordFormat | None  # None once a plan without rescoring has dropped the rows
     ids: Ids
     metadata: pa.Table | None
+    descriptor = -1  # of the records' file
     records: np.ndarray  # (count, record size) bytes, for scattered reads
 
     def __init__(self) -> None:
@@ -69,6 +71,7 @@ class StoredSegment(Segment):
         self._files = {
             kind: folder.open(description[kind]) for kind in ("rows", "ids", "meta") if description[kind]
         }
+        self.descriptor = self._files["rows"].descriptor if self.format else -1
 
     @functools.cached_property
     def ids(self) -> Ids:  # type: ignore[override]
@@ -86,12 +89,12 @@ class StoredSegment(Segment):
         return self._files["ids"].arrays["versions"].take(rows, mode="clip")  # one value may stand for all
 
     def read_records(self, rows: np.ndarray) -> np.ndarray:
-        if len(rows) <= 16:
-            records = self.records[rows]
-        else:  # a mapping of its own reads ahead, and leaves nothing resident
+        if len(rows) > _SPARSE and rows[-1] - rows[0] < _SPARSE * len(rows):
+            # A mapping of its own reads ahead, and leaves nothing resident.
             records = self._files["rows"].map("NORMAL").reshape(self.count, -1)
-            dense = rows[-1] - rows[0] == len(rows) - 1 and (np.diff(rows) == 1).all()
-            records = records[rows[0] : rows[-1] + 1] if dense else records[rows]
+            records = records[rows[0] : rows[-1] + 1] if (np.diff(rows) == 1).all() else records[rows]
+        else:  # mapping one row can make megabytes around it resident
+            records = self._files["rows"].read_each(rows, self.records.shape[1])
         if self.format and (damaged := self.format.damaged(records)).any():
             raise self.damaged_row(int(rows[damaged.argmax()]))
         return records
