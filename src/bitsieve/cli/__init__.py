@@ -1,5 +1,7 @@
 """The `bitsieve` command. Commands import the engine inside their bodies, so that `--help` is quick."""
 
+import atexit
+import gc
 import os
 import sys
 import warnings
@@ -42,6 +44,9 @@ app.add_typer(clustering.app, name="cluster")
 
 def main() -> None:
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    # Loading Numba makes many objects that never become garbage, and scanning them slows every start.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     try:
         app()
     except BrokenPipeError:  # the reader, such as `head`, has seen enough

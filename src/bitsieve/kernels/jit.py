@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
 
 from bitsieve.simd.target import TARGET
@@ -18,8 +20,33 @@ from bitsieve.simd.target import TARGET
 Address = Any  # a pointer or struct inside a kernel, for annotations
 OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
-inner: Any = numba.njit(**OPTIONS, no_cpython_wrapper=True)
-inline: Any = numba.njit(**OPTIONS, no_cpython_wrapper=True, forceinline=True)
+
+class _LinkedOnly(JITCodeLibrary):
+    """Code that only ever runs as part of an entry point, which optimises and emits its own copy.
+
+    Doing both at every level of calls as well would double the time to compile.
+    """
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+        self._get_module_for_linking()  # keeps a copy with the bodies
+        for function in self._final_module.functions:
+            if not function.is_declaration:
+                function.linkage = "available_externally"
+        super()._finalize_final_module()
+
+
+class _InnerCompiler(Compiler):
+    def compile_extra(self, function: Any) -> Any:
+        self.state.library = _LinkedOnly(self.state.targetctx.codegen(), function.__qualname__)
+        return super().compile_extra(function)
+
+
+inner: Any = numba.njit(**OPTIONS, no_cpython_wrapper=True, pipeline_class=_InnerCompiler)
+inline: Any = numba.njit(**OPTIONS, no_cpython_wrapper=True, pipeline_class=_InnerCompiler, forceinline=True)
 
 _announced = threading.Event()
 
@@ -37,6 +64,11 @@ def _source_digest() -> str:
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
 
 
+def _cached(kernel: Any, signature: tuple[Any, ...]) -> Any:
+    load = getattr(kernel._cache, "_load_overload", None)  # absent when caching is off
+    return load and load(signature, kernel.targetctx)
+
+
 def compile_kernel(function: Any, signature: tuple[Any, ...], variant: str = "") -> Any:
     # One signature a name: two cold processes can then only race to write identical files.
     named = types.FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
@@ -46,7 +78,11 @@ def compile_kernel(function: Any, signature: tuple[Any, ...], variant: str = "")
         kernel.enable_caching()
     with global_compiler_lock, numba.core.event.install_listener("numba:compile", _Announcer()):
         try:
-            kernel.compile(signature)
+            # Numba's own lookup first imports its whole compiler, which takes longer than all else here.
+            if cached := _cached(kernel, signature):
+                kernel.add_overload(cached)
+            else:
+                kernel.compile(signature)
         except OSError:  # the cache could not be written, as on a full disk
             if not kernel.overloads:
                 raise

@@ -89,7 +89,7 @@ def _prepare(job: Address, work: Address, query: int, source: Address) -> bool:
 
 @inner
 def _kth_key(keys: Address, count: int, k: int) -> int:
-    bar, least = threshold(keys, count, k, 0), np.iinfo(np.int64).max
+    bar, least = threshold(keys, count, k, 0), ~LOWEST_KEY
     for i in range(count):
         least = min(least, keys[i] if keys[i] > bar else least)
     return least

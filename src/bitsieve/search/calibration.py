@@ -29,6 +29,7 @@ _LEVELS = {2: 1.0, 10: 1.0, 100: 0.3}  # k, and the share of the queries that it
 # The share of the allowed misses that a search may spend. Biased codes suffer more from unlike queries.
 _OWN_MARGIN, _STAND_IN_MARGIN, _BIASED_MARGIN = 0.8, 0.6, 0.3
 _FOREIGN = 0.2  # how far below the stand-ins' lowest affinities a query counts as unlike them
+_MAPPED_BYTES = 256 << 20  # more stored rows than this must not become resident during a build
 _SCANNED_FROM = 50_000
 _DEEPEST = 640  # times k
 _EVENTS = 4  # a quantile needs this many neighbours beyond it; further out it is extrapolated
@@ -61,12 +62,14 @@ def calibrate(snapshot: Snapshot, own_queries: np.ndarray | None, progress: Prog
     allowed = np.packbits(table.live_mask(), bitorder="little")
     clear_bits(allowed, held_out)
     rows = np.flatnonzero(np.unpackbits(allowed, count=table.rows, bitorder="little"))
-    fields = snapshot.code_fields | {"allowed": allowed, "copy_rows": True}
+    large = table.rows * table.format.size > _MAPPED_BYTES
+    fields = snapshot.code_fields | {"allowed": allowed, "copy_rows": large}
     truth, scores = _true_neighbours(snapshot, fields, queries, rows, progress)
     levels = []
     for k in sorted({min(k, truth.shape[1]) for k in _LEVELS}):
         used = max(min(len(queries), 64), int(len(queries) * _LEVELS.get(k, 1)))
-        levels.append(_level(snapshot, fields, queries[:used], truth[:used, :k], len(rows)))
+        depth = max(150, 8 * k, *(level["deepest"] for level in levels))  # a larger k needs no less
+        levels.append(_level(snapshot, fields, queries[:used], truth[:used, :k], len(rows), depth))
     margin = _STAND_IN_MARGIN if fields["unbiased"] else _BIASED_MARGIN
     return {
         "margin": margin if own_queries is None else _OWN_MARGIN,
@@ -155,7 +158,7 @@ def _limits(needed: np.ndarray, floor: float, growth: float) -> np.ndarray:
 
 
 def _level(
-    snapshot: Snapshot, fields: dict[str, Any], queries: np.ndarray, truth: np.ndarray, rows: int
+    snapshot: Snapshot, fields: dict[str, Any], queries: np.ndarray, truth: np.ndarray, rows: int, depth: int
 ) -> dict[str, Any]:
     codec, k, lists = snapshot.codec, truth.shape[1], snapshot.codec.lists - 1
     fitted = truth.ravel() < snapshot.table.state["fit"]["upto"]
@@ -163,7 +166,7 @@ def _level(
     homes = codec.assign(vectors, fitted=True)
     homes[~fitted] = codec.assign(vectors[~fitted], fitted=False)
     homes = homes.reshape(*truth.shape, 2)
-    depth, probes = min(rows, max(150, 8 * k)), min(lists, max(96, lists // 8))
+    depth, probes = min(rows, depth), min(lists, max(96, lists // 8))
     while True:
         effort = Effort(depth, probes=probes, first_probes=first_probes(lists))
         search = Prepared(fields, codec, k, effort, trace=max(depth, probes + 1))
