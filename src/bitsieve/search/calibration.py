@@ -65,7 +65,7 @@ def calibrate(snapshot: Snapshot, own_queries: np.ndarray | None, progress: Prog
     large = table.rows * table.format.size > _MAPPED_BYTES
     fields = snapshot.code_fields | {"allowed": allowed, "copy_rows": large}
     truth, scores = _true_neighbours(snapshot, fields, queries, rows, progress)
-    levels = []
+    levels: list[dict[str, Any]] = []
     for k in sorted({min(k, truth.shape[1]) for k in _LEVELS}):
         used = max(min(len(queries), 64), int(len(queries) * _LEVELS.get(k, 1)))
         depth = max(150, 8 * k, *(level["deepest"] for level in levels))  # a larger k needs no less
