@@ -1,12 +1,11 @@
-"""The manual's links lead somewhere, and its self-contained examples run."""
+"""The manual's links lead somewhere, what it names exists, and its examples run."""
 
 import re
-from pathlib import Path
 
 import pytest
+from manual import PAGES, run_page, stand_ins
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+import bitsieve
 
 
 def anchors(page):
@@ -14,7 +13,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES.values(), ids=PAGES)
 def test_links(page):
     for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / file if file else page
@@ -22,9 +21,21 @@ def test_links(page):
         assert not anchor or anchor in anchors(target), anchor
 
 
-@pytest.mark.parametrize("name", ["README.md", "docs/search.md", "docs/encodings.md"])
-def test_examples(name, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / name).read_text(), re.DOTALL)
-    assert any("assert" in example for example in examples)
-    exec("\n".join(examples), {})
+def test_readme(tmp_path):
+    run_page("README.md", tmp_path, stand_ins, apart=True)
+
+
+def test_search(tmp_path):
+    run_page("search.md", tmp_path)
+
+
+def test_encodings(tmp_path):
+    run_page("encodings.md", tmp_path)
+
+
+def test_tutorial(tmp_path):
+    pytest.importorskip("fastapi")
+    run_page("tutorial.md", tmp_path)
+    assert "nDCG" in (tmp_path / "report.html").read_text()
+    saved = bitsieve.Plan.from_json((tmp_path / "plan.json").read_text())
+    assert bitsieve.open(tmp_path / "docs.idx").plan == saved
