@@ -140,6 +140,14 @@ COMMANDS: dict[str, tuple[str, Options]] = {
         "the sweep on SciFact and on --data, a loop over faiss, and the demo",
         data("generated") | {"--parts": some_of(["scifact", "faiss", "demo", "large"], "scifact,demo")},
     ),
+    "survey": (
+        "every feature, interface and shape on untuned data, ranked by its gap to a peer or a limit",
+        {
+            "--parts": some_of(["shapes", "sizes", "states", "operations", "interfaces", "readers"]),
+            "--rows": value(int, 1_000_000, "rows in the large index; states use a tenth, shapes half that"),
+            "--budget": value(float, 0.2, "seconds to spend repeating each timing"),
+        },
+    ),
     "plots": (
         "draw the last results of partitioned and codes",
         {"--out": value(Path, folders.CHECKOUT / "docs" / "img", "folder for the PNG files")},

@@ -131,6 +131,16 @@ def _reader(name: str, rows: np.ndarray, folder: Path, budget: float) -> Row:
     }
 
 
+def reader_gaps(folder: Path, rows: int, budget: float) -> list[Row]:
+    """For the survey."""
+    vectors = _rows(rows // 10)
+    return [
+        report.gap(f"read {name}", row["ours, ms"] / 1e3, "its library", row["its library, ms"] / 1e3)
+        for name in FORMATS
+        for row in [_reader(name, vectors, folder, budget)]
+    ]
+
+
 def _adapters(count: int, folder: Path) -> list[Row]:
     from langchain_core.embeddings import FakeEmbeddings
     from llama_index.core.schema import NodeRelationship, RelatedNodeInfo, TextNode

@@ -22,6 +22,12 @@ def ratio(a: float | None, b: float | None) -> float | None:
     return a / b if a and b else None
 
 
+def gap(case: str, ours: float, reference: str, theirs: float) -> Row:
+    """Two times in seconds. Under 1, we are the faster."""
+    times = {"ours ms": 1000 * ours, "reference": reference, "its ms": 1000 * theirs}
+    return {"case": case, "gap": ours / theirs} | times
+
+
 def _cell(value: Any) -> str:
     if value is None:
         return "-"
