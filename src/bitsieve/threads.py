@@ -17,12 +17,18 @@ def available() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def around_fork(**hooks: Callable[[], object]) -> None:
+    """`os.register_at_fork`, on systems that fork."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(**hooks)
+
+
 @functools.cache
 def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(available(), thread_name_prefix="bitsieve")
 
 
-os.register_at_fork(after_in_child=_pool.cache_clear)
+around_fork(after_in_child=_pool.cache_clear)
 
 
 def spans(count: int, size: int) -> list[slice]:

@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 import operator
+import os
 import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -198,6 +199,8 @@ def read_file(typing: Any, descriptor: Any, pointer: Any, size: Any, offset: Any
     """pread: the number of bytes read, or -1."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        if not hasattr(os, "pread"):  # kernels are then given no descriptor
+            return I64(-1)
         return call(builder, "pread", I64, builder.trunc(arguments[0], I32), *arguments[1:])
 
     return Int(Int, U8, Int, Int), generate

@@ -57,14 +57,19 @@ class StoredFile:
 
     def __init__(self, path: Path, entry: Entry) -> None:
         self.path, self.entry, self.missing = path, entry, False
-        self.descriptor = -1
+        self._descriptor = -1
         try:
-            self.descriptor = os.open(path, os.O_RDONLY)
-            weakref.finalize(self, os.close, self.descriptor)
+            self._descriptor = system.open_to_read(path)
+            weakref.finalize(self, os.close, self._descriptor)
         except FileNotFoundError:
             self.missing = True
         except OSError as error:
             raise StorageError(f"cannot read {path}: {error.strerror}") from error
+
+    @property
+    def descriptor(self) -> int:
+        """For kernels, which use a mapping if it is -1."""
+        return self._descriptor if system.KERNELS_READ_FILES else -1
 
     def damaged(self, problem: str) -> CorruptionError:
         remedy = _REMEDIES.get(self.path.suffix, "restore it from a backup")
@@ -73,14 +78,14 @@ class StoredFile:
     def check_size(self) -> None:
         if self.missing:
             raise self.damaged("is missing")
-        if (size := os.fstat(self.descriptor).st_size) != self.entry["size"]:
+        if (size := os.fstat(self._descriptor).st_size) != self.entry["size"]:
             raise self.damaged(f"has {size:,} bytes instead of {self.entry['size']:,}")
 
     def verify(self) -> None:
         self.check_size()
         digest = xxhash.xxh3_64()
         for offset in range(0, self.entry["size"], _PIECE):
-            digest.update(os.pread(self.descriptor, _PIECE, offset))
+            digest.update(system.read_at(self._descriptor, _PIECE, offset))
         if digest.hexdigest() != self.entry["checksum"]:
             raise self.damaged("does not match its checksum")
 
@@ -89,15 +94,15 @@ class StoredFile:
         self.check_size()
         if self.entry["size"] == 0:
             return np.empty(0, np.uint8)
-        mapping = mmap.mmap(self.descriptor, 0, access=mmap.ACCESS_READ)
+        mapping = mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ)
         system.advise(mapping, advice)
         return np.frombuffer(mapping, np.uint8)
 
     def read_each(self, numbers: np.ndarray, size: int) -> np.ndarray:
         """(n, size) unverified bytes: the file's records of that size with these numbers."""
         self.check_size()
-        data = b"".join([os.pread(self.descriptor, size, number * size) for number in numbers.tolist()])
-        return np.frombuffer(data, np.uint8).reshape(len(numbers), size)
+        records = [system.read_at(self._descriptor, size, number * size) for number in numbers.tolist()]
+        return np.frombuffer(b"".join(records), np.uint8).reshape(len(numbers), size)
 
     @functools.cached_property
     def content(self) -> np.ndarray:
@@ -164,7 +169,8 @@ class Folder:
         for folder in {self.path, self.originals}:
             for name in os.listdir(folder):
                 if _OURS.fullmatch(name) and name not in names:
-                    (folder / name).unlink()
+                    with contextlib.suppress(PermissionError):  # Windows may keep one that is mapped
+                        (folder / name).unlink()
 
 
 def entries_in(spaces: dict[str, Any]) -> Iterator[Entry]:

@@ -195,8 +195,8 @@ def creating(path: Path, state: State, originals: Path | None) -> Iterator[Store
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             _remove_abandoned(path, originals)
-            draft.mkdir()
-            with system.locked(draft / "building"):
+            with _building(draft, wait=True):
+                draft.mkdir()
                 if outside:
                     outside.mkdir(parents=True)
                     system.sync_folder(outside.parent)
@@ -213,8 +213,22 @@ def creating(path: Path, state: State, originals: Path | None) -> Iterator[Store
                     if folder:
                         shutil.rmtree(folder, ignore_errors=True)
             raise
-        (path / "building").unlink()
         system.sync_folder(path.parent)
+
+
+@contextlib.contextmanager
+def _building(draft: Path, wait: bool) -> Iterator[None]:
+    """The lock lies beside the draft, because Windows cannot rename a folder with an open file in it."""
+    lock = draft.with_suffix(".lock")
+    held = False
+    try:
+        with system.locked(lock, wait):
+            held = True
+            yield
+    finally:
+        if held:
+            with contextlib.suppress(OSError):  # another build may have it open, or have removed it
+                lock.unlink()
 
 
 def _check_free(path: Path, originals: Path | None) -> None:
@@ -222,7 +236,7 @@ def _check_free(path: Path, originals: Path | None) -> None:
         raise StorageError(f"{path} already exists; choose another path, or delete it first")
     if originals and originals.is_relative_to(path):
         raise InputError(f"originals must be a folder outside {path}; by default they are inside it")
-    if path.is_mount():
+    if os.path.ismount(path):
         raise StorageError(f"{path} is a mount point; choose a path inside it")
 
 
@@ -237,7 +251,7 @@ def _remove_abandoned(path: Path, originals: Path | None) -> None:
     for draft in path.parent.iterdir():
         name = draft.name.removeprefix(f".{path.name}.").removesuffix(".partial")
         if draft.name == f".{path.name}.{name}.partial" and len(name) == 32 and (draft / CATALOG).exists():
-            with contextlib.suppress(OSError), system.locked(draft / "building", wait=False):
-                shutil.rmtree(draft)
+            with contextlib.suppress(OSError), _building(draft, wait=False):
+                shutil.rmtree(draft)  # raises if the build has just finished, and so spares its originals
                 if originals:
                     shutil.rmtree(originals / f"bitsieve-{name}")

@@ -1,12 +1,25 @@
-"""Every call that makes data durable or takes a lock, so that tests can fail each one in turn."""
+"""Every file call that is durable, takes a lock or differs between systems. Tests fail each in turn."""
 
 import contextlib
-import fcntl
+import errno
 import mmap
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
+
+if sys.platform == "win32":
+    from bitsieve.store import windows as _native
+else:
+    from bitsieve.store import posix as _native
+
+KERNELS_READ_FILES = hasattr(os, "pread")  # see `simd.memory.read_file`
+
+open_to_read, read_at = _native.open_to_read, _native.read_at
+open_to_write, write_at = _native.open_to_write, _native.write_at
+sync_folder, rename = _native.sync_folder, _native.rename
+lock, blocks_read = _native.lock, _native.blocks_read
 
 
 def write(file: BinaryIO, data: Any) -> None:
@@ -15,21 +28,7 @@ def write(file: BinaryIO, data: Any) -> None:
 
 def sync(file: BinaryIO) -> None:
     file.flush()
-    os.fsync(file.fileno())
-    if hasattr(fcntl, "F_FULLFSYNC"):  # on macOS, fsync leaves the data in the drive's cache
-        fcntl.fcntl(file.fileno(), fcntl.F_FULLFSYNC)
-
-
-def sync_folder(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-def rename(source: Path, target: Path) -> None:
-    os.rename(source, target)
+    _native.sync(file.fileno())
 
 
 def advise(mapping: mmap.mmap, advice: str) -> None:
@@ -38,12 +37,20 @@ def advise(mapping: mmap.mmap, advice: str) -> None:
         mapping.madvise(getattr(mmap, f"MADV_{advice}"))
 
 
+def evict(path: Path, offset: int, size: int) -> None:
+    """A hint to drop these bytes from the page cache. Only Linux takes it, and the file may be gone."""
+    if hasattr(os, "posix_fadvise"):
+        with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
+            os.posix_fadvise(file.fileno(), offset, size, os.POSIX_FADV_DONTNEED)
+
+
 @contextlib.contextmanager
 def locked(path: Path, wait: bool = True) -> Iterator[None]:
     """An exclusive lock, which the system releases if the process dies."""
     with open(path, "ab") as file:
-        fcntl.flock(file, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if not lock(file, wait):
+            raise BlockingIOError(errno.EAGAIN, "another process has the lock", str(path))
         try:
             yield
         finally:
-            fcntl.flock(file, fcntl.LOCK_UN)  # closing is not enough once a child has been forked
+            _native.unlock(file)  # closing is not enough once a child has been forked

@@ -1,0 +1,50 @@
+"""What other systems need of the store, as far as Linux can show it."""
+
+import os
+import signal
+
+import pytest
+from support import embeddings
+
+import bitsieve
+from bitsieve.store import system
+
+ROWS = embeddings(20, 8)
+
+
+def test_a_lock_is_free_although_a_child_forked_under_it_lives(tmp_path):
+    with system.locked(tmp_path / "lock"):
+        if (child := os.fork()) == 0:
+            signal.pause()
+        with pytest.raises(BlockingIOError), system.locked(tmp_path / "lock", wait=False):
+            pass
+    try:
+        with open(tmp_path / "lock", "ab") as file:
+            assert system.lock(file, wait=False)
+    finally:
+        os.kill(child, signal.SIGKILL)
+        os.waitpid(child, 0)
+
+
+def test_a_build_removes_a_killed_builds_draft_but_not_a_running_ones(tmp_path):
+    path, originals = tmp_path / "indexes" / "docs", tmp_path / "rows"
+
+    def killed():
+        yield ROWS
+        os._exit(0)
+
+    def overtaken():
+        yield ROWS
+        bitsieve.build(path, ROWS[:5], originals=originals).close()
+        assert len(list(originals.iterdir())) == 2
+        path.rename(tmp_path / "moved")
+
+    if (child := os.fork()) == 0:
+        try:
+            bitsieve.build(path, killed(), originals=originals)
+        finally:
+            os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0 and len(list(path.parent.glob(".docs.*.partial"))) == 1
+    with bitsieve.build(path, overtaken(), originals=originals) as index:
+        assert index.check()["ok"] and len(index) == 20
+    assert os.listdir(path.parent) == ["docs"]
