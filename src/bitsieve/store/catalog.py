@@ -18,11 +18,19 @@ from typing import Any, NamedTuple, TypeVar
 import xxhash
 
 from bitsieve.errors import CorruptionError, StorageError, VersionError
+from bitsieve.store import system
+from bitsieve.threads import around_fork
 
 FORMAT = 1
 CATALOG, COUNTER = "catalog.sqlite", "counter"
 _APPLICATION_ID = int.from_bytes(b"bsve")
 _READ_ONLY_PAUSES = [0.001 * 2**n for n in range(11)]  # seconds
+_NO_COUNTER = memoryview(struct.pack("<2q", -1, -1)).cast("q")
+# For readers too: whichever connection closes last moves the write-ahead log into the catalog.
+_SETTINGS = """
+PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = FAST;
+PRAGMA journal_size_limit = 4194304;
+"""
 _SCHEMA = f"""
 PRAGMA auto_vacuum = FULL;
 PRAGMA journal_mode = WAL;
@@ -61,12 +69,22 @@ def _checksum(*fields: Any) -> str:
     return digest.hexdigest()
 
 
+def _inode(path: Path | str) -> int | None:
+    try:
+        return os.stat(path).st_ino
+    except OSError:
+        return None
+
+
 class _Link:
     """A connection that opens on demand and closes before a fork, which it would not survive."""
 
     def __init__(self, file: Path, writes: bool) -> None:
         self.file, self.writes, self.lock = file, writes, threading.RLock()
         self.connection: sqlite3.Connection | None = None
+        self._wal = f"{file}-wal"
+        self._file_inode: int | None = None
+        self._wal_inode: int | None = None
         with _links_lock:
             _links.add(self)
 
@@ -75,19 +93,21 @@ class _Link:
         connection = sqlite3.connect(
             address, uri=True, timeout=60, isolation_level=None, check_same_thread=False
         )
-        if self.writes:
-            connection.executescript(
-                "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = FAST;"
-                "PRAGMA journal_size_limit = 4194304"
-            )
+        try:
+            connection.executescript(_SETTINGS)
+        except BaseException:
+            connection.close()
+            raise
         return connection
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
+        self._leave_deleted_log()
         with self.lock, contextlib.ExitStack() as cleanup:
             try:
                 if self.connection is None and (self.writes or can_write(self.file.parent)):
                     self.connection = self.connect("mode=rw")
+                    self._file_inode, self._wal_inode = _inode(self.file), _inode(self._wal)
                 connection = self.connection or self._read_only(cleanup)
                 connection.execute("BEGIN IMMEDIATE" if self.writes else "BEGIN")
                 with connection:
@@ -106,6 +126,28 @@ class _Link:
                 raise StorageError(
                     f"cannot {'write' if self.writes else 'read'} {self.file}: {error}"
                 ) from error
+
+    def _leave_deleted_log(self) -> None:
+        """A process that closes any descriptor of the catalog, as in copying it, loses SQLite's locks.
+
+        Another then takes itself for the last user and deletes the log, and later commits would go to a
+        file with no name. A process's connections share their index of the log, so all must close at once.
+        """
+        if self.connection is None:
+            with _links_lock:
+                links = [link for link in _links if link.file == self.file]
+        else:
+            links = [self]
+        if any(link._log_is_deleted() for link in links):
+            _hold_all_closed()
+            _release_all(child=False)
+
+    def _log_is_deleted(self) -> bool:
+        return (
+            self.connection is not None
+            and _inode(self._wal) != self._wal_inode
+            and _inode(self.file) == self._file_inode  # or the whole index has gone, which `Store` reports
+        )
 
     def _read_only(self, cleanup: contextlib.ExitStack) -> sqlite3.Connection:
         """SQLite cannot create its WAL files on read-only media, so work with those that are there."""
@@ -126,13 +168,21 @@ class _Link:
                 self.connection.close()
                 self.connection = None
 
+    def abandon(self) -> None:
+        """For the garbage collector, which may run in a thread that a fork is waiting for."""
+        if self.lock.acquire(blocking=False):  # or else the fork closes it
+            try:
+                self.close()
+            finally:
+                self.lock.release()
+
 
 _links: weakref.WeakSet[_Link] = weakref.WeakSet()
 _links_lock = threading.RLock()
 _held: list[_Link] = []
 
 
-def _before_fork() -> None:
+def _hold_all_closed() -> None:
     _links_lock.acquire()
     _held.extend(_links)
     for link in _held:
@@ -140,14 +190,16 @@ def _before_fork() -> None:
         link.close()
 
 
-def _after_fork(child: bool) -> None:
+def _release_all(child: bool) -> None:
     for lock in [link.lock for link in _held] + [_links_lock]:
         lock._at_fork_reinit() if child else lock.release()  # type: ignore[attr-defined]
     _held.clear()
 
 
-os.register_at_fork(
-    before=_before_fork, after_in_parent=lambda: _after_fork(False), after_in_child=lambda: _after_fork(True)
+around_fork(
+    before=_hold_all_closed,
+    after_in_parent=lambda: _release_all(child=False),
+    after_in_child=lambda: _release_all(child=True),
 )
 
 
@@ -164,13 +216,13 @@ class Catalog:
             raise StorageError(f"there is no bitsieve index at {folder}: found no {CATALOG} in it")
         self._identity = self.file.stat()
         self._reader, self._writer = _Link(self.file, writes=False), _Link(self.file, writes=True)
-        weakref.finalize(self, self._reader.close)
-        weakref.finalize(self, self._writer.close)
+        weakref.finalize(self, self._reader.abandon)
+        weakref.finalize(self, self._writer.abandon)
         try:
             with open(self._counter_file, "rb") as file:
                 self.counter = memoryview(mmap.mmap(file.fileno(), 16, access=mmap.ACCESS_READ)).cast("q")
         except (OSError, ValueError):  # it is only a shortcut: without it, every call asks SQLite
-            self.counter = memoryview(struct.pack("<2q", -1, -1)).cast("q")
+            self.counter = _NO_COUNTER
 
     @classmethod
     def create(cls, folder: Path, state: State) -> None:
@@ -199,10 +251,10 @@ class Catalog:
     def commit(self, state: State, entries: list[LogEntry], emptied: list[str]) -> None:
         """Under the writers' lock: replace the state, clear the logs of the `emptied` spaces, add entries."""
         body, version = json.dumps(state).encode(), state["version"]
-        counter = os.open(self._counter_file, os.O_WRONLY | os.O_CREAT, 0o666)
+        counter = system.open_to_write(self._counter_file)
         try:
             # Announced first: if this process dies just after the commit, readers still look.
-            os.pwrite(counter, struct.pack("<2q", version, version - 1), 0)
+            system.write_at(counter, struct.pack("<2q", version, version - 1), 0)
             with self._writer.transaction() as connection:
                 connection.execute("DELETE FROM state")
                 connection.execute("INSERT INTO state VALUES (?, ?)", (body, _checksum(body)))
@@ -210,10 +262,10 @@ class Catalog:
                 rows = [(*entry, _checksum(*entry)) for entry in entries]
                 connection.executemany("INSERT INTO log VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
             with contextlib.suppress(OSError):  # the commit stands whatever happens here
-                os.pwrite(counter, struct.pack("<q", version), 8)
+                system.write_at(counter, struct.pack("<q", version), 8)
         except StorageError as error:
             if getattr(error.__cause__, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL:
-                os.pwrite(counter, struct.pack("<q", version - 1), 0)  # it surely has not happened
+                system.write_at(counter, struct.pack("<q", version - 1), 0)  # it surely has not happened
             raise
         finally:
             os.close(counter)
@@ -226,7 +278,10 @@ class Catalog:
 
     def in_place(self) -> bool:
         """Whether the path still leads to the file that was opened."""
-        return self.file.exists() and os.path.samestat(self.file.stat(), self._identity)
+        try:
+            return os.path.samestat(self.file.stat(), self._identity)
+        except (FileNotFoundError, NotADirectoryError):
+            return False
 
     def disk_bytes(self) -> int:
         size = self.file.stat().st_size
@@ -235,7 +290,10 @@ class Catalog:
         return size
 
     def shrink(self) -> None:
-        """Move the write-ahead log into the catalog, as far as readers allow."""
+        """Move the write-ahead log into the catalog, as far as readers allow.
+
+        Only under the writers' lock: before SQLite 3.51.3, a checkpoint that races a commit can lose it.
+        """
         with self._writer.lock, contextlib.suppress(sqlite3.Error):
             if self._writer.connection is not None:
                 self._writer.connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
@@ -243,6 +301,7 @@ class Catalog:
     def close(self) -> None:
         self._reader.close()
         self._writer.close()
+        self.counter = _NO_COUNTER  # Windows cannot move or delete the folder while it is mapped
 
 
 class Reading:
@@ -266,8 +325,12 @@ class Reading:
             )
 
     def log(self, space: str, start: int, end: int) -> list[LogEntry]:
-        query = "SELECT * FROM log WHERE space = ? AND number >= ? ORDER BY number"
-        rows = self._connection.execute(query, (space, start)).fetchall() if end > start else []
+        # An "immutable" connection takes no lock, so a writer may slip in the entries of another commit.
+        query = (
+            "SELECT * FROM log WHERE space = ? AND number >= ? AND version BETWEEN ? AND ? ORDER BY number"
+        )
+        bounds = space, start, self.state["spaces"][space]["log_from"], self.state["version"]
+        rows = self._connection.execute(query, bounds).fetchall() if end > start else []
         if len(rows) != end - start or any(_checksum(*row[:-1]) != row[-1] for row in rows):
             raise CorruptionError(f"{self._file} is damaged: a recent write does not match its checksum")
         return [LogEntry(*row[:-1]) for row in rows]
