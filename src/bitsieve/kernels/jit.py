@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import pickle
 import sys
 import threading
 import types
@@ -14,8 +15,21 @@ import numba
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
 
+from bitsieve.errors import InputError
 from bitsieve.simd.target import TARGET
+from bitsieve.threads import around_fork
+
+if numba.config.DISABLE_JIT:
+    raise InputError("NUMBA_DISABLE_JIT is set, but bitsieve's kernels run only when compiled; unset it")
+
+# A child forked while another thread compiles would wait for ever for its own first kernel.
+around_fork(
+    before=global_compiler_lock.acquire,
+    after_in_parent=global_compiler_lock.release,
+    after_in_child=global_compiler_lock.release,
+)
 
 Address = Any  # a pointer or struct inside a kernel, for annotations
 OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
@@ -57,22 +71,31 @@ def array(dtype: Any, dimensions: int) -> Any:
 
 
 @functools.cache
-def _source_digest() -> str:
-    """Numba notices edits only to a kernel's own file, so the cache is keyed on all of them."""
+def _digest() -> str:
+    """All that the machine code depends on, so that two processes can only race to write identical files.
+
+    Numba notices edits only to a kernel's own file. It does tell CPUs and its own versions apart, but
+    numbers their files without a lock, so one could load another's from a shared folder.
+    """
     package = Path(__file__).parent.parent
     files = sorted([*package.glob("simd/*.py"), *package.glob("kernels/*.py")])
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
+    compiler = repr((numba.__version__, cpu_target.target_context.codegen().magic_tuple())).encode()
+    return hashlib.sha256(compiler + b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
 
 
 def _cached(kernel: Any, signature: tuple[Any, ...]) -> Any:
     load = getattr(kernel._cache, "_load_overload", None)  # absent when caching is off
-    return load and load(signature, kernel.targetctx)
+    try:
+        return load and load(signature, kernel.targetctx)
+    except (EOFError, pickle.UnpicklingError, PermissionError):  # cut short by a crash, or another user's
+        kernel._cache.flush()
+        return None
 
 
 def compile_kernel(function: Any, signature: tuple[Any, ...], variant: str = "") -> Any:
-    # One signature a name: two cold processes can then only race to write identical files.
+    # One signature a name, for the reason that `_digest` gives.
     named = types.FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
-    named.__qualname__ = f"{function.__name__}_{variant}_{TARGET}_{_source_digest()}"
+    named.__qualname__ = f"{function.__name__}_{variant}_{TARGET}_{_digest()}"
     kernel = numba.njit(**OPTIONS, nogil=True)(named)
     with contextlib.suppress(RuntimeError):  # raised where no cache folder is writable
         kernel.enable_caching()
