@@ -139,3 +139,11 @@ def test_a_handle_never_writes_into_an_index_that_took_its_path(tmp_path, how):
             stale.compact()
         stale.close()
         assert len(scenes.checked(path)["rows"]) == 299
+
+
+def test_a_search_keeps_its_files_when_another_thread_moves_on(tmp_path):
+    with bitsieve.open(scenes.make(tmp_path / "index")) as index, bitsieve.open(index.path) as writer:
+        begun = index._snapshot()  # as a search does first; the fit and the codes are read later
+        writer.recompress(bitsieve.Plan(encoding="int8"))
+        assert index.plan.encoding == "int8"
+        assert begun.coded.codec.plan.encoding == "rabitq" and begun.coded.base

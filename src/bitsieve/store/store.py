@@ -5,6 +5,7 @@ import os
 import shutil
 import threading
 import uuid
+import weakref
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -58,6 +59,7 @@ class Store:
         originals, self._id = state["originals"], state["id"]
         self.folder = Folder(path, Path(originals) if originals else None)
         self._latest: Commit | None = None
+        self._held: weakref.WeakKeyDictionary[Table, list[StoredFile]] = weakref.WeakKeyDictionary()
 
     def latest(self) -> Commit:
         if own := getattr(self._turn, "commit", None):
@@ -89,8 +91,15 @@ class Store:
                 tables = {
                     key: Table(self.folder, state["spaces"][key], logs[key], before.get(key)) for key in logs
                 }
-                return Commit(state, tables, files)
+                return self._holding(state, tables, files)
             lacking = state["version"]
+
+    def _holding(self, state: State, tables: dict[str, Table], files: list[StoredFile]) -> Commit:
+        """A search keeps only its table, and may first read a file after a later commit has deleted it."""
+        for table in tables.values():
+            unsegmented = {"": {**table.state, "segments": []}}  # segments hold their own
+            self._held[table] = [self.folder.open(entry) for entry in entries_in(unsegmented)]
+        return Commit(state, tables, files)
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
@@ -144,7 +153,7 @@ class Store:
         files = [self.folder.open(entry) for entry in entries_in(spaces)]
         self.folder.sync()
         self.catalog.commit(state, entries, emptied)
-        self._turn.commit = self._latest = Commit(state, kept, files)
+        self._turn.commit = self._latest = self._holding(state, kept, files)
 
     def _claim_originals(self) -> None:
         """A copy of an index must not delete the rows that it shares with the index it came from."""
