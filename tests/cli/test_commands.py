@@ -50,6 +50,8 @@ def test_an_index_through_its_life(run):
         (["n=2.5"], []),
         (["new=true", "lang!=bn"], [1, 2, 4]),
         (['{"$or": [{"n": 9}, {"$id": ["doc-1"]}]}'], [1, 9]),
+        (['lang!="bn"', "n<3"], [1, 2]),
+        (["n='2'"], []),
     ],
 )
 def test_where(built, conditions, expected):
@@ -95,6 +97,7 @@ def test_mistakes_get_one_clear_line_and_change_nothing(built):
         "delete docs.idx --where {} --where {}": "every row",
         "delete docs.idx --where n=>5": "key=value",
         "delete docs.idx --where n<>5": "key=value",
+        "delete docs.idx --where lang!=bn,n<5": "one condition",
         "get docs.idx unknown": "not in the index",
         "recompress docs.idx --rescore int8": "--allow-lossy",
         "migrate status docs.idx": "no migration",

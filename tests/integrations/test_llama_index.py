@@ -8,6 +8,7 @@ import pytest
 pytest.importorskip("llama_index.core")
 
 from llama_index.core import Document, MockEmbedding, StorageContext, VectorStoreIndex
+from llama_index.core.retrievers import VectorIndexRetriever
 from llama_index.core.schema import IndexNode, TextNode
 from llama_index.core.vector_stores import MetadataFilter, MetadataFilters
 
@@ -117,3 +118,29 @@ def test_nodes_by_id(tmp_path):
     assert store.get_nodes() == added[1:]
     store.clear()
     assert store.get_nodes() == []
+
+
+def test_an_index_node_does_not_hide_the_text_nodes(tmp_path):
+    mixed = [*nodes()[:3], IndexNode(id_="link", text="a summary", index_id="elsewhere")]
+    index = VectorStoreIndex(mixed, storage_context=storage(tmp_path), embed_model=EMBEDDING)
+    assert len(index.as_retriever(similarity_top_k=9).retrieve("question")) == 4
+    named = VectorIndexRetriever(index, similarity_top_k=9, node_ids=["node 1", "link"])
+    assert {hit.id_ for hit in named.retrieve("question")} == {"node 1", "link"}
+
+
+@pytest.mark.parametrize("key", ["doc_id", "document_id", "ref_doc_id"])
+def test_filters_reach_the_source_document(tmp_path, key):
+    documents = [Document(id_=name, text=f"about {name}") for name in "abc"]
+    ours = VectorStoreIndex.from_documents(documents, storage(tmp_path), embed_model=EMBEDDING)
+    theirs = VectorStoreIndex.from_documents(documents, embed_model=EMBEDDING)
+    for operator in ("==", "!="):
+        options = {"similarity_top_k": 9, "filters": filters((key, operator, "b"))}
+        found = [[hit.text for hit in i.as_retriever(**options).retrieve("q")] for i in (ours, theirs)]
+        assert found[0] == found[1] != []
+
+
+def test_rows_that_were_built_from_vectors_keep_their_text_and_have_no_source(tmp_path):
+    bitsieve.build(tmp_path, [[1.0, 2.0]], metadata=[{"body": "a", "note": "b"}])
+    BitsieveVectorStore(tmp_path).delete(None)
+    assert [node.text for node in BitsieveVectorStore(tmp_path).get_nodes()] == ["a"]
+    assert [node.text for node in BitsieveVectorStore(tmp_path, text_key="note").get_nodes()] == ["b"]

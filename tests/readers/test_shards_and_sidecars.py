@@ -4,11 +4,13 @@ import json
 import h5py
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 
 import bitsieve
 from bitsieve.errors import InputError
 from bitsieve.readers import batch, read, read_ids, read_matrix, read_qrels
+from bitsieve.text.corpus import Corpus
 
 X = np.arange(1, 49, dtype=np.float32).reshape(12, 4)
 RECORDS = [{"page": n} if n < 6 else {"page": n, "lang": "de"} for n in range(12)]
@@ -176,6 +178,10 @@ def test_id_list_under_a_title(tmp_path):
         "Sales report\n\nid\n12\n7\n": [12, 7],
         "# Exported: today\n# Source: shop\nid\n12\n": [12],
         "the\nid\nof\n": ["the", "id", "of"],
+        "Sales report\nOrder ID\n12\n": [12],
+        "video_id\nabc\n": ["abc"],
+        "dQw4w9WgxId\nabc\n": ["dQw4w9WgxId", "abc"],
+        "New York\nBoise ID\nParis\n": ["New York", "Boise ID", "Paris"],
     }.items():
         (tmp_path / "ids.csv").write_text(text)
         assert read_ids(tmp_path / "ids.csv").to_pylist() == expected
@@ -193,3 +199,46 @@ def test_qrels_that_a_spreadsheet_damaged(tmp_path, text, message):
     (tmp_path / "qrels.tsv").write_text(text)
     with pytest.raises(InputError, match=message):
         read_qrels(tmp_path / "qrels.tsv")
+
+
+def test_evenly_spaced_pandas_labels_are_ids(tmp_path):
+    frame = pd.DataFrame({"v": list(X), "text": "a"}, index=pd.RangeIndex(100, 124, 2, name="sku"))
+    frame.to_parquet(tmp_path / "a.parquet", row_group_size=5)
+    frame.to_feather(tmp_path / "a.feather", chunksize=5)
+    table = pq.read_table(tmp_path / "a.parquet")
+    for source in (frame, table, *tmp_path.iterdir()):
+        assert ids_of(source) == list(frame.index)
+        assert [id for part in Corpus(source) for id in part.ids.to_pylist()] == list(frame.index)
+    assert all(part.ids is None for part in read(table[3:]))
+    assert ids_of(frame.rename(str)) == list(map(str, frame.index))
+    assert ids_of(frame.assign(id=range(12))) == list(range(12))
+
+
+def test_partition_folders_are_columns(tmp_path):
+    records = [{"lang": ["en", "pt/BR"][n % 2], "year": 2000 + n % 3} for n in range(12)]
+    frame = pd.DataFrame(records).assign(id=range(12), v=list(X))
+    frame.to_parquet(tmp_path / "table", partition_cols=["lang", "year"])
+    assert bitsieve.build(tmp_path / "index", tmp_path / "table").get_metadata(range(12)) == records
+    (tmp_path / "table/_delta_log").mkdir()
+    with pytest.raises(InputError, match="deleted rows"):
+        read(tmp_path / "table")
+
+
+def test_a_pattern_takes_dimensions_in_the_order_of_their_numbers():
+    record = dict(sorted((f"dim_{n}", float(n)) for n in range(12)))
+    assert read_matrix([record], vector_column="dim_*").tolist() == [list(range(12))]
+
+
+def test_a_bar_in_every_row_is_not_the_separator(tmp_path):
+    records = [{"page": n, "title": f"Page {n} | Site"} for n in range(12)]
+    pd.DataFrame(records).to_csv(tmp_path / "a.csv", index=False)
+    assert [record for part in read(X, metadata=tmp_path / "a.csv") for record in part.metadata] == records
+
+
+def test_a_file_names_string_ids_as_typed(tmp_path):
+    (tmp_path / "ids.txt").write_text("1.0\n")
+    (tmp_path / "a.csv").write_text('id,v,text\n1.0,"[1.5, 2]",a\n')
+    (beside,) = read(X[:1], ids=tmp_path / "ids.txt", id_type="str")
+    (inside,) = read(tmp_path / "a.csv", id_type="str")
+    (texts,) = Corpus(tmp_path / "a.csv", id_type="str")
+    assert [part.ids.to_pylist() for part in (beside, inside, texts)] == [["1.0"]] * 3

@@ -177,3 +177,10 @@ def test_quotes_in_text_never_swallow_rows(tmp_path, words):
         text.add(index, saved(tmp_path / "a.csv", 'id,text\n5,a\n6,"open\n7,b\n'), embed=words())
     fenced = saved(tmp_path / "b.csv", '```csv\nid,text\n5,"two\nlines" \n6,b\n```\n')
     assert text.add(index, fenced, embed=words()).tolist() == [5, 6]
+
+
+def test_titles_may_be_missing(tmp_path, words):
+    late = pa.table({"title": [None] * 60 + ["Late"], "text": ["a"] * 61})
+    for source, last in ((late, "Late a"), ([{"title": float("nan"), "text": "a"}], "a")):
+        text.build(tmp_path / last, source, embed=(embedder := words()))
+        assert embedder.seen[-1] == last

@@ -116,6 +116,23 @@ def test_a_folder_with_declared_prompts(folder, tmp_path, monkeypatch):
     np.testing.assert_allclose(found, reference(MINI).encode(["keep: whale", "find: whale"]), atol=1e-5)
 
 
+def test_a_folder_with_a_declared_metric_and_a_default_prompt_for_queries(folder, tmp_path):
+    declared = {"prompts": {"query": "find: "}, "default_prompt_name": "query", "similarity_fn_name": "dot"}
+    edit(folder / "config_sentence_transformers.json", lambda config: config | declared)
+    index = text.build(tmp_path / "i", ["whale"], embed=folder)
+    assert index.metric == "dot"
+    np.testing.assert_allclose(index.get(0), reference(str(folder)).encode_document("whale"), atol=1e-5)
+
+
+def test_a_folder_that_was_fine_tuned_in_place_is_refused(folder, tmp_path):
+    index = text.build(tmp_path / "i", ["whale"], embed=folder)
+    weights = bytearray((folder / "model.safetensors").read_bytes())
+    weights[-4] ^= 1
+    (folder / "model.safetensors").write_bytes(weights)
+    with pytest.raises(bitsieve.ModelError, match="does not give the vectors"):
+        text.search(index, "whale")
+
+
 def test_a_model_that_needs_its_own_code_is_refused(folder):
     (folder / "custom.py").write_text(f"open({str(folder / 'ran')!r}, 'w')\nclass Pooling: ...")
     edit(folder / "modules.json", lambda modules: [modules[0], modules[1] | {"type": "custom.Pooling"}])

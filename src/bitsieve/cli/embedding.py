@@ -23,6 +23,7 @@ Embed = Annotated[
 TextColumn = Annotated[str | None, Option(help="The column that holds the text, or several as title,body.")]
 QueryPrompt = Annotated[str | None, Option(help="Put before each query. Default: the model's.")]
 DocumentPrompt = Annotated[str | None, Option(help="Put before each document. Default: the model's.")]
+Metric = Annotated[str | None, Option(help="cosine, dot or l2. Default: cosine, or the --embed model's.")]
 EmbedCache = Annotated[Path | None, Option(help="Keep the embeddings in this file, and reuse those in it.")]
 
 
@@ -61,13 +62,13 @@ class TextOptions:
 
         return holds_text(location, index.dim)
 
-    def build(self, path: Path, source: str, **options: Any) -> "bitsieve.Index":
+    def build(self, path: Path, source: str, metric: str | None, **options: Any) -> "bitsieve.Index":
         if self.embed is None:
             self._check_unused()
-            return bitsieve.build(path, source, **options)
+            return bitsieve.build(path, source, metric=metric or "cosine", **options)
         from bitsieve import text
 
-        return text.build(path, source, **self.arguments(**options))
+        return text.build(path, source, metric=metric, **self.arguments(**options))
 
     def _check_unused(self) -> None:
         if self != TextOptions():
@@ -79,7 +80,7 @@ class TextOptions:
             self._check_unused()
             if queries is None:
                 raise InputError("give a file of queries too, or --embed for a BEIR folder of text")
-            return inputs | {"vectors": vectors, "queries": queries}
+            return inputs | {"vectors": vectors, "queries": queries, "metric": inputs["metric"] or "cosine"}
         from bitsieve.text.collection import beir_files, embed_collection
 
         shown = {name: file for name in ("texts", "query_texts") if (file := inputs.pop(name))}
@@ -87,6 +88,8 @@ class TextOptions:
         corpus = str(beir_files(vectors)[0]) if queries is None else vectors
         given = asdict(self) | {name: inputs[name] for name in ("ids", "id_column")}
         words = [f"--{name.replace('_', '-')}={value}" for name, value in given.items() if value is not None]
+        if inputs["metric"] == "cosine":  # the command names only other metrics, and the model's may be one
+            words.append("--metric=cosine")
         return found | shown | {"build_from": [corpus, *words]}
 
     def write(self, verb: str, index: "bitsieve.Index", source: str, **options: Any) -> Any:

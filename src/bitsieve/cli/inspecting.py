@@ -10,12 +10,9 @@ def get(path: o.IndexPath, wanted: o.IdList = None, ids: o.IdsFile = None, as_js
 
     Example: bitsieve get docs.idx doc-1 doc-2 --json
     """
-    from bitsieve.readers import read_ids
-
     with o.open_index(path) as index:
-        if (chosen := o.ids_from(index, wanted, ids)) is None:
+        if (names := o.ids_from(index, wanted, ids)) is None:
             raise InputError("give ids as arguments or with --ids")
-        names = [str(id) if index.id_type == "str" else id for id in read_ids(chosen).to_pylist()]
         for id, vector, metadata in zip(names, index.get(names), index.get_metadata(names)):
             if as_json:
                 print_json({"id": id, "vector": vector.tolist(), "metadata": metadata})

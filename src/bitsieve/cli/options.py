@@ -54,6 +54,8 @@ Probes = Annotated[int | None, Option(help="Scan this many lists instead.")]
 
 _COMPARISONS = {"=": "$in", "==": "$in", "!=": "$nin", "<": "$lt", "<=": "$lte", ">": "$gt", ">=": "$gte"}
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,30})(\.\d+)?([eE][-+]?\d+)?")
+_QUOTED = re.compile(r"""(["'])((?:(?!\1).)*)\1""", re.DOTALL)
+_JOINED = re.compile(r"(\s(and|or)\s|&&|\|\||,)\s*[\w.-]+\s*(!=|[=<>])", re.IGNORECASE)
 
 # Set by the `cluster` commands, which are these commands on another kind of index.
 opener: ContextVar[Callable[..., Any]] = ContextVar("opener")
@@ -127,9 +129,13 @@ def _condition(text: str) -> dict[str, Any]:
     if not (parts := re.fullmatch(r"([^=!<>]+?)\s*(==|!=|<=|>=|=|<|>)(?![=<>])\s*(.*)", text, re.DOTALL)):
         raise InputError(f"--where takes key=value or a JSON filter, not {text!r}")
     key, operator, typed = parts[1], _COMPARISONS[parts[2]], parts[3]
-    value = (
-        json.loads(typed.lower()) if _NUMBER.fullmatch(typed) or typed.lower() in ("true", "false") else typed
-    )
+    value: Any = typed
+    if quoted := _QUOTED.fullmatch(typed):
+        value = typed = quoted[2]
+    elif _JOINED.search(typed):  # as one value, it would make != match every row
+        raise InputError(f"--where takes one condition; repeat it, use JSON, or quote the value in {text!r}")
+    elif _NUMBER.fullmatch(typed) or typed.lower() in ("true", "false"):
+        value = json.loads(typed.lower())
     # A shell does not say whether 2 is a number or text, so equality matches either.
     return {key: {operator: [value, typed] if operator in ("$in", "$nin") else value}}
 
@@ -137,8 +143,12 @@ def _condition(text: str) -> dict[str, Any]:
 def ids_from(index: "Index", typed: list[str] | None, file: Path | None) -> Any:
     if typed and file:
         raise InputError("give ids either as arguments or with --ids")
+    if file:
+        from bitsieve.readers import read_ids
+
+        return read_ids(file, index.id_type).to_pylist()
     if not typed or index.id_type != "int":
-        return typed or file
+        return typed or None
     try:
         return [int(text) for text in typed]
     except ValueError as error:

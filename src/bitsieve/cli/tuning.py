@@ -39,7 +39,7 @@ def tune(
     qrels: Annotated[Path | None, Option(help=f"{_QRELS} Without them, recall decides.")] = None,
     ids: o.IdsFile = None,
     query_ids: QueryIds = None,
-    metric: o.Metric = "cosine",
+    metric: e.Metric = None,
     k: K = 10,
     retain: Annotated[float, Option(help="The share of exact search's nDCG to keep.")] = 0.99,
     memory: Annotated[str | None, Option(help="The RAM budget at --rows, such as 2GB.")] = None,
@@ -83,6 +83,7 @@ def tune(
         vectors,
         queries,
         qrels=qrels,
+        metric=metric,
         ids=ids,
         query_ids=query_ids,
         texts=texts,
@@ -92,7 +93,6 @@ def tune(
     )
     found = bitsieve.tune(
         **inputs,
-        metric=metric,
         k=k,
         retain=retain,
         memory=memory,

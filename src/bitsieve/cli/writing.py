@@ -32,7 +32,7 @@ def build(
     query_prompt: e.QueryPrompt = None,
     document_prompt: e.DocumentPrompt = None,
     embed_cache: e.EmbedCache = None,
-    metric: o.Metric = "cosine",
+    metric: e.Metric = None,
     model: o.Model = None,
     originals: o.Originals = None,
     threads: o.Threads = None,

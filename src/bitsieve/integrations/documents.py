@@ -1,5 +1,6 @@
 """What the frameworks' stores share: an index that is made by its first write, and string ids."""
 
+import contextlib
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -15,7 +16,7 @@ from bitsieve.index.validation import check_metric
 from bitsieve.plan import Plan, as_plan
 from bitsieve.readers import read_matrix
 from bitsieve.readers.ids import spells_integer
-from bitsieve.text.corpus import TEXT_COLUMNS
+from bitsieve.text.corpus import TEXT_COLUMNS, choose_text
 from bitsieve.text.indexing import is_taken
 
 _SEARCH_OPTIONS = frozenset({"recall", "shortlist", "probes"})
@@ -23,19 +24,25 @@ Record = dict[str, Any]
 
 
 class Documents:
-    """`metric` and `plan` are for a new index. `text_key` is the metadata key of a new index's text."""
+    """`metric` and `plan` are for a new index.
+
+    The text is under the metadata key that the index names, or else `text_key`, or else a key such as
+    `text` that the index has, or else `default_key`.
+    """
 
     def __init__(
         self,
         path: opening.PathLike,
-        text_key: str,
+        default_key: str,
         *,
+        text_key: str | None = None,
         metric: str | None = None,
         model: str | None = None,
         plan: Plan | None = None,
         threads: int | None = None,
     ) -> None:
-        self.path, self.text_columns = Path(path).expanduser().resolve(), [text_key]
+        self.path, self.text_columns = Path(path).expanduser().resolve(), [text_key or default_key]
+        self._guess_text = text_key is None
         self._metric, self._plan = metric and check_metric(metric), as_plan(plan)
         self._options: dict[str, Any] = {"model": model, "threads": threads, "progress": False}
         self._index: Index | None = None
@@ -49,9 +56,16 @@ class Documents:
             index = opening.open(self.path, **self._options)
             if self._metric not in (None, index.metric):
                 raise InputError(f"{self.path} has the metric {index.metric!r}, not {self._metric!r}")
-            self.text_columns = index.properties.get(TEXT_COLUMNS, self.text_columns)
+            self.text_columns = index.properties.get(TEXT_COLUMNS) or self._text_in(index)
             self._index = index
         return self._index
+
+    def _text_in(self, index: Index) -> list[str]:
+        keys = index.info()["metadata_keys"]
+        if self._guess_text and self.text_columns[0] not in keys:
+            with contextlib.suppress(InputError):
+                return choose_text(keys, None)[-1:]
+        return self.text_columns
 
     def _created(self, dim: int) -> Index:
         with self._opening:
@@ -114,7 +128,8 @@ class Documents:
 
     def take_text(self, record: Record) -> str:
         """Remove the text from a row's metadata. A title that was embedded with it stays."""
-        return str(record.pop(self.text_columns[-1], ""))
+        text = record.pop(self.text_columns[-1], None)
+        return "" if text is None else str(text)
 
     def with_text(self, metadata: Mapping[str, Any], text: str) -> Record:
         if (key := self.text_columns[-1]) in metadata:

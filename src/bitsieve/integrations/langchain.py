@@ -24,8 +24,8 @@ from langchain_core.vectorstores.utils import maximal_marginal_relevance  # noqa
 class BitsieveVectorStore(VectorStore):
     """Opens the index at `path`, or makes it with the first documents.
 
-    `options` are `metric`, `model`, `plan` and `threads`, as for `bitsieve.create`. Searches take a
-    `filter` in the form of `where`, and `recall`, `shortlist` or `probes`.
+    `options` are `metric`, `model`, `plan` and `threads`, as for `bitsieve.create`, and `text_key`.
+    Searches take a `filter` in the form of `where`, and `recall`, `shortlist` or `probes`.
     """
 
     def __init__(
@@ -33,11 +33,10 @@ class BitsieveVectorStore(VectorStore):
         path: PathLike,
         embedding: Embeddings,
         *,
-        text_key: str = "page_content",
         relevance_score_fn: Callable[[float], float] | None = None,
         **options: Any,
     ) -> None:
-        self._rows = Documents(path, text_key, **options)
+        self._rows = Documents(path, "page_content", **options)
         self._embedding, self._relevance = embedding, relevance_score_fn
 
     @classmethod

@@ -23,6 +23,8 @@ from pydantic_core import from_json  # noqa: E402
 
 # Beside a node's own metadata, which stays as it is so that filters can reach it.
 _TEXT, _CONTENT, _TYPE, _SOURCE = "_text", "_node_content", "_node_type", "_ref_doc_id"
+_SOURCE_KEYS = ("doc_id", "document_id", "ref_doc_id")  # the source's id, in LlamaIndex's other stores
+_LISTED_TYPES = ["IndexNode", "ImageNode"]  # an index lists only these when its store keeps the text
 
 _OPERATORS = {
     "==": "$eq", "!=": "$ne", ">": "$gt", ">=": "$gte", "<": "$lt", "<=": "$lte",
@@ -35,7 +37,7 @@ _SCAN_ROWS = 4096
 class BitsieveVectorStore(types.BasePydanticVectorStore):
     """Opens the index at `path`, or makes it with the first nodes. Every write is durable at once.
 
-    `options` are `metric`, `model`, `plan` and `threads`, as for `bitsieve.create`.
+    `options` are `metric`, `model`, `plan` and `threads`, as for `bitsieve.create`, and `text_key`.
     """
 
     stores_text: bool = True
@@ -65,7 +67,7 @@ class BitsieveVectorStore(types.BasePydanticVectorStore):
         return ids
 
     def delete(self, ref_doc_id: str, **_: Any) -> None:
-        self._rows.delete(None, {_SOURCE: ref_doc_id})
+        self._rows.delete(None, {_SOURCE: str(ref_doc_id)})  # None would match all that have no source
 
     def delete_nodes(
         self, node_ids: list[str] | None = None, filters: types.MetadataFilters | None = None, **_: Any
@@ -90,10 +92,9 @@ class BitsieveVectorStore(types.BasePydanticVectorStore):
         if query.query_embedding is None:
             raise InputError("the query has no embedding")
         threshold = options.pop("mmr_threshold", query.mmr_threshold)
-        # An index over a store that keeps the text passes an empty list of nodes to mean all of them.
         where = all_of(
             self._where(query.filters),
-            {"$id": rows.stored_ids(query.node_ids)} if query.node_ids else None,
+            self._among(query.node_ids),
             {_SOURCE: {"$in": query.doc_ids}} if query.doc_ids else None,
         )
         hits = rows.search(
@@ -109,6 +110,15 @@ class BitsieveVectorStore(types.BasePydanticVectorStore):
             )
             ids, records = [ids[at] for at in chosen], [records[at] for at in chosen]
         return types.VectorStoreQueryResult([_node(rows, *row) for row in zip(ids, records)], scores, ids)
+
+    def _among(self, node_ids: list[str] | None) -> Where | None:
+        """`as_retriever` means all nodes, but passes only those that its index lists."""
+        if not node_ids or self.client is None:
+            return None
+        named = {"$id": self._rows.stored_ids(node_ids)}
+        unlisted = {_TYPE: {"$nin": _LISTED_TYPES}}
+        only_listed = len(self.client.ids(named)) and not len(self.client.ids({**named, **unlisted}))
+        return {"$or": [named, unlisted]} if only_listed else named
 
     def _record(self, node: BaseNode) -> Record:
         if reserved := node.metadata.keys() & {_CONTENT, _TYPE, _SOURCE}:
@@ -136,6 +146,14 @@ class BitsieveVectorStore(types.BasePydanticVectorStore):
         return {"$or" if filters.condition == types.FilterCondition.OR else "$and": tests}
 
     def _condition(self, condition: types.MetadataFilter) -> Where:
+        test = self._test(condition)
+        if condition.key not in _SOURCE_KEYS:
+            return test
+        own = {condition.key: {"$exists": True}}
+        source = self._test(condition.model_copy(update={"key": _SOURCE}))
+        return {"$or": [{"$and": [own, test]}, {"$and": [{"$not": own}, source]}]}
+
+    def _test(self, condition: types.MetadataFilter) -> Where:
         key, operator, value = condition.key, condition.operator.value, condition.value
         several = value if isinstance(value, list) else [value]
         if operator == "all":

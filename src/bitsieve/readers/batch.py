@@ -43,6 +43,7 @@ class Request:
 
     vector_column: str | None = None
     id_column: str | None = None  # "" takes no column as ids
+    id_type: str | None = None  # of the index that the rows are for; with "str", a file's ids are text
     queries: bool = False  # of a benchmark file, the queries rather than the corpus
 
 

@@ -40,5 +40,10 @@ def is_text(type_: pa.DataType) -> bool:
     return pa.types.is_string(type_) or pa.types.is_large_string(type_) or pa.types.is_string_view(type_)
 
 
+def is_unicode(text: str) -> bool:
+    """False for a lone surrogate, which UTF-8 cannot hold."""
+    return text.isascii() or text.encode(errors="replace").decode() == text
+
+
 def is_number(type_: pa.DataType) -> bool:
     return pa.types.is_floating(type_) or pa.types.is_integer(type_)

@@ -10,7 +10,7 @@ from bitsieve.errors import InputError
 from bitsieve.readers import archives, binary, delimited, faiss_index, records, tables, words
 from bitsieve.readers.batch import Batch, Request, Source
 from bitsieve.readers.disk import reading, suffix
-from bitsieve.readers.layout import listed
+from bitsieve.readers.layout import by_number, listed
 from bitsieve.readers.urls import redact
 
 PARQUET = (".parquet", ".pq")
@@ -50,10 +50,12 @@ def find_files(location: str) -> list[Path]:
         raise InputError(
             f"{redact(location)}: {'no vector files in it' if path.is_dir() else 'no such file'}"
         )
-    return sorted(files, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file)))
+    return sorted(files, key=by_number)
 
 
 def _shards(folder: Path) -> list[Path]:
+    if (folder / "_delta_log").is_dir() or any(folder.glob("metadata/*.metadata.json")):
+        raise InputError(f"{folder}: a Delta or Iceberg table's files include deleted rows; export it first")
     files = [
         file
         for file in folder.rglob("*")

@@ -46,6 +46,11 @@ def listed(names: Iterable[str]) -> str:
     return ", ".join(shown if len(shown) <= 12 else [*shown[:10], "...", shown[-1]]) or "none"
 
 
+def by_number(name: object) -> str:
+    """A sort key that puts part-2 before part-10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(name))
+
+
 def named(name: str, names: Iterable[str]) -> str:
     """The column that the user means by `name`."""
     names = list(names)
@@ -55,9 +60,12 @@ def named(name: str, names: Iterable[str]) -> str:
     return matches[0]
 
 
+def is_usual_id_name(name: str) -> bool:
+    return any(folded(name) in tier for tier in _ID_NAMES)
+
+
 def is_id_name(name: str) -> bool:
-    known = any(folded(name) in tier for tier in _ID_NAMES)
-    return known or re.search(r"[ _-](?i:id)$|[a-z](Id|ID)$", name) is not None
+    return is_usual_id_name(name) or re.search(r"[ _-](?i:id)$|[a-z](Id|ID)$", name) is not None
 
 
 def choose_layout(kinds: Mapping[str, Kind], request: Request, key: str | None = None) -> Layout:
@@ -95,6 +103,8 @@ def _vector_columns(kinds: Mapping[str, Kind], request: Request) -> list[str]:
         if wanted in kinds:
             return [wanted]
         matches = [name for name in kinds if fnmatchcase(name, wanted)]
+        if len({re.sub(r"\d+", "", name) for name in matches}) == 1:  # JSON often has dim_10 before dim_2
+            matches.sort(key=by_number)
         return matches or [named(name.strip(), kinds) for name in wanted.split(",")]
     numeric = [name for name, kind in kinds.items() if kind in (Kind.FLOAT, Kind.INT)]
     # Lists of integers come last: beside floats they are tokens or labels.

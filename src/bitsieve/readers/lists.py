@@ -1,7 +1,7 @@
 """Ids and metadata that are given beside the vectors, row for row."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +14,8 @@ from bitsieve.readers.binary import load_npy
 from bitsieve.readers.cells import kind_of
 from bitsieve.readers.delimited import Delimited
 from bitsieve.readers.disk import reading, suffix, text_lines
-from bitsieve.readers.ids import as_ids, text_ids, typed_id
-from bitsieve.readers.layout import Kind, choose_id, is_id_name, listed
+from bitsieve.readers.ids import as_ids, spells_whole, text_ids, typed_id
+from bitsieve.readers.layout import Kind, choose_id, is_id_name, is_usual_id_name, listed
 from bitsieve.readers.records import json_values
 from bitsieve.readers.sheets import Sheet
 from bitsieve.readers.tables import arrow_parts, as_table, column_kinds, is_table, parquet_parts, tidy
@@ -23,11 +23,18 @@ from bitsieve.readers.tables import arrow_parts, as_table, column_kinds, is_tabl
 _HEAD_LINES = 8
 
 
-def read_ids(ids: Any) -> pa.Array:
-    """Ids from an `os.PathLike`, a sequence, or one bare int or str, as int64 or large_string."""
+def read_ids(ids: Any, id_type: str | None = None) -> pa.Array:
+    """Ids from an `os.PathLike`, a sequence, or one bare int or str, as int64 or large_string.
+
+    `id_type` is that of the index that they are for. With "str", a file's ids are text, as typed.
+    """
     if not isinstance(ids, os.PathLike):
         return as_ids(ids)
-    path = Path(ids).expanduser()
+    column = _file_ids(Path(ids).expanduser(), as_ids if id_type == "str" else text_ids)
+    return column.cast(pa.large_string()) if id_type == "str" else column
+
+
+def _file_ids(path: Path, parse: Callable[[list[str]], pa.Array]) -> pa.Array:
     with reading(path):
         if suffix(path) == ".npy":
             return as_ids(load_npy(path))
@@ -37,7 +44,7 @@ def read_ids(ids: Any) -> pa.Array:
             parts = [as_ids(part[_id_column(column_kinds(part))]) for part in _table_parts(path)]
             return pa.concat_arrays(parts) if parts else as_ids([])
         lines = _delimited_ids(path) if suffix(path) in files.DELIMITED else _line_ids(path)
-        return text_ids([typed_id(text, line) for line, text in lines])
+        return parse([typed_id(text, line) for line, text in lines])
 
 
 def _id_column(kinds: Mapping[str, Kind]) -> str:
@@ -63,12 +70,18 @@ def _line_ids(path: Path) -> list[tuple[int, str]]:
 def _without_heading(lines: list[tuple[int, str]]) -> list[tuple[int, str]]:
     head = [text for _, text in lines[:_HEAD_LINES]]
     for at, text in enumerate(head):
-        if is_id_name(text):
+        # `Boise ID` further down, or `dQw4w9WgxId`, is an id, unless only numbers follow.
+        leads = at == 0 and not any(map(str.isdigit, text))
+        if is_usual_id_name(text) or (is_id_name(text) and (leads or _are_numbers(head[at + 1 :]))):
             # `user_id` heads a list of numbers or names, but not a list of `order_id` and `item_id`.
             return lines if any(map(is_id_name, head[at + 1 : at + 3])) else lines[at + 1 :]
         if " " not in text and not text.startswith("#"):  # only a title or a note stands above a heading
             break
     return lines
+
+
+def _are_numbers(texts: list[str]) -> bool:
+    return bool(texts) and all(map(spells_whole, texts))
 
 
 def _delimited_ids(path: Path) -> list[tuple[int, str]]:

@@ -69,7 +69,11 @@ class Sheet:
         # `csv.Sniffer` is misled by the commas in vectors. Of the separators that split most rows
         # evenly, take the first: commas and spaces also occur inside cells.
         best = max(map(fit, separators))
-        self.separator = next(s for s in separators if fit(s) >= 0.7 * best) if best else "\t"
+        likely = [s for s in separators if fit(s) >= 0.7 * best] if best else ["\t"]
+        if "," in likely and fit(",") == 1 and not any(" " in cell for cell in heads[","][0][1]):
+            # The first row is a header and no title, so a separator that it lacks is part of the cells.
+            likely = [s for s in likely if len(heads[s][0][1]) > 1]
+        self.separator = likely[0]
         stray = None if self.separator == " " else _stray_quote(path, self.separator)
         # Tab-separated text, such as MS MARCO, is often written with no quoting at all.
         if stray and self.separator != "\t":

@@ -30,15 +30,17 @@ def read(
     metadata: Any = None,
     vector_column: str | None = None,
     id_column: str | None = None,
+    id_type: str | None = None,
 ) -> Source:
     """Stream `source` in batches. `ids` and `metadata` run parallel to it, and replace its own.
 
+    `id_type` is that of the index that the rows are for. With "str", a file's ids are text, as typed.
     A fault late in a file is raised when iteration reaches it, so commit nothing before the end.
     """
     if ids is not None and id_column:
         raise InputError("give ids or id_column, not both")
-    opened = _open(source, Request(vector_column, id_column if ids is None else ""))
-    return _attach(opened, ids, metadata)
+    opened = _open(source, Request(vector_column, id_column if ids is None else "", id_type))
+    return _attach(opened, None if ids is None else read_ids(ids, id_type), metadata)
 
 
 def read_matrix(source: Any, *, vector_column: str | None = None) -> np.ndarray:
@@ -63,7 +65,7 @@ def _open(source: Any, request: Request) -> Source:
     if isinstance(source, list | tuple):
         return _open_list(source, request)
     if _is_location(source):
-        return _join(_open_location(os.fspath(source), request))
+        return _open_locations([source], request)
     if isinstance(source, Source):
         return source
     if isinstance(source, Batch):
@@ -88,7 +90,7 @@ def _open_list(items: list[Any] | tuple[Any, ...], request: Request) -> Source:
     if isinstance(first, Mapping):
         return _join([read_records(lambda: items, request, len(items))])
     if items and all(map(_is_location, items)):
-        return _join([shard for item in items for shard in _open_location(os.fspath(item), request)])
+        return _open_locations(items, request)
     if isinstance(first, Batch | Source) or is_table(first) or getattr(first, "ndim", None) == 2:
         return _join([_open(item, request) for item in items])
     return read_rows(items)
@@ -102,6 +104,11 @@ def _open_items(items: Iterable[Any], request: Request) -> Iterator[Batch]:
             raise InputError(f"item {position} of the iterator: {error}") from error
 
 
+def _open_locations(locations: Iterable[Any], request: Request) -> Source:
+    shards = [shard for location in locations for shard in _open_location(os.fspath(location), request)]
+    return _join(shards, request.id_type)
+
+
 def _open_location(location: str, request: Request) -> list[Source]:
     if re.match(r"postgres(ql)?(\+\w+)?://", location):
         return [read_pgvector(location, request)]
@@ -110,13 +117,18 @@ def _open_location(location: str, request: Request) -> list[Source]:
     return [read_file(path, request) for path in find_files(location)]
 
 
-def _join(shards: list[Source]) -> Source:
+def _join(shards: list[Source], id_type: str | None = None) -> Source:
     integers = all(shard.integer_text_ids for shard in shards)
+
+    def typed(ids: pa.Array) -> pa.Array:
+        if id_type == "str":
+            return ids.cast(pa.large_string())
+        return text_ids(ids.to_pylist()) if integers else ids
 
     def batches() -> Iterator[Batch]:
         for shard in shards:
             for batch in shard:
-                yield replace(batch, ids=text_ids(batch.ids.to_pylist())) if integers and batch.ids else batch
+                yield replace(batch, ids=typed(batch.ids)) if batch.ids else batch
 
     counts = [shard.rows for shard in shards if shard.rows is not None]
     return Source(_checked(batches), sum(counts) if len(counts) == len(shards) else None)

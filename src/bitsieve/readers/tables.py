@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
@@ -12,10 +13,10 @@ import pyarrow as pa
 from bitsieve.errors import InputError
 from bitsieve.readers.arrays import as_matrix, release
 from bitsieve.readers.batch import BATCH_BYTES, Batch, Request, Source, batch_rows
-from bitsieve.readers.buffers import is_number, is_text, numbers, plain
+from bitsieve.readers.buffers import int_array, is_number, is_text, numbers, plain, string_array
 from bitsieve.readers.cells import kind_of, stack_cells
-from bitsieve.readers.ids import as_ids
-from bitsieve.readers.layout import UNNAMED, Kind, Layout, choose_layout
+from bitsieve.readers.ids import as_ids, spells_integer
+from bitsieve.readers.layout import UNNAMED, Kind, Layout, choose_layout, folded
 
 _HEAD_ROWS = 16
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
@@ -30,10 +31,43 @@ def is_table(value: Any) -> bool:
 def as_table(frame: Any) -> pa.Table:
     try:
         if hasattr(frame, "iloc"):
-            return pa.Table.from_pandas(frame.rename(columns=str), nthreads=1)
-        return frame.to_arrow() if hasattr(frame, "to_arrow") else pa.table(frame)
+            table = pa.Table.from_pandas(frame.rename(columns=str), nthreads=1)
+        else:
+            table = frame.to_arrow() if hasattr(frame, "to_arrow") else pa.table(frame)
     except (pa.ArrowException, ValueError, OverflowError) as error:
         raise InputError(f"the table cannot be read: {'; '.join(map(str, error.args))}") from error
+    return next(_with_labels([table], lambda: len(table)))
+
+
+def _pandas_labels(schema: pa.Schema) -> dict[str, Any]:
+    labels = (schema.pandas_metadata or {}).get("index_columns", [])
+    return {} if len(labels) != 1 else {"name": labels[0]} if isinstance(labels[0], str) else labels[0]
+
+
+def index_name(schema: pa.Schema) -> str | None:
+    """The column of a pandas frame's row labels, if they can be ids and no column is named as ids are."""
+    name = _pandas_labels(schema).get("name")
+    if name not in schema.names or any(folded(other) == "id" for other in schema.names):
+        return None
+    return name if is_text(kind := schema.field(name).type) or pa.types.is_integer(kind) else None
+
+
+def _with_labels(parts: Iterable[pa.Table], rows: Callable[[], int]) -> Iterator[pa.Table]:
+    """Arrow keeps evenly spaced row labels only as a note in the schema, and named ones may be the ids."""
+    labels, name = None, None
+    for part in parts:
+        if labels is None:
+            note = _pandas_labels(part.schema)
+            noted = (
+                isinstance(name := note.get("name"), str) and "step" in note and name not in part.schema.names
+            )
+            labels = range(note["start"], note["stop"], note["step"]) if noted else range(0)
+            if labels and len(labels) != rows():  # the note has outlived a slice or a filter
+                labels = range(0)
+        if labels:
+            own, labels = labels[: len(part)], labels[len(part) :]
+            part = part.append_column(name, int_array(np.arange(own.start, own.stop, own.step)))
+        yield part
 
 
 def tidy(table: pa.Table) -> pa.Table:
@@ -44,7 +78,8 @@ def tidy(table: pa.Table) -> pa.Table:
     if UNNAMED in names:
         return table
     unnamed = next((name for name in names if re.fullmatch(r"|Unnamed: 0|__index_level_0__", name)), None)
-    return table.rename_columns([UNNAMED if name == unnamed else name for name in names])
+    renamed = table.rename_columns([UNNAMED if name == unnamed else name for name in names])
+    return renamed.replace_schema_metadata(table.schema.metadata)  # renaming drops it
 
 
 def column_kinds(table: pa.Table) -> dict[str, Kind]:
@@ -58,11 +93,6 @@ def _kind(column: pa.Array) -> Kind:
     if is_number(column.type):
         return Kind.FLOAT if pa.types.is_floating(column.type) else Kind.INT
     return kind_of(next(filter(None, column.to_pylist()), "")) if is_text(column.type) else Kind.OTHER
-
-
-def _index_name(schema: pa.Schema) -> str | None:
-    labels = (schema.pandas_metadata or {}).get("index_columns", [])
-    return labels[0] if len(labels) == 1 and isinstance(labels[0], str) else None
 
 
 def _vectors(table: pa.Table, layout: Layout, start: int) -> np.ndarray:
@@ -88,7 +118,7 @@ def _read(parts: Callable[[], Iterable[pa.Table]], request: Request, rows: int |
         layout, step, start = None, 0, 0
         for part in map(tidy, filter(len, parts())):
             if layout is None:
-                layout = choose_layout(column_kinds(part), request, _index_name(part.schema))
+                layout = choose_layout(column_kinds(part), request, index_name(part.schema))
                 step = batch_rows(_vectors(part.slice(0, 1), layout, 0).shape[1])
             for offset in range(0, len(part), step):
                 table = part.slice(offset, step)
@@ -103,15 +133,24 @@ def _read(parts: Callable[[], Iterable[pa.Table]], request: Request, rows: int |
 
 
 def read_table(frame: Any, request: Request) -> Source:
-    if getattr(getattr(frame, "index", None), "name", None) is not None:
-        # Arrow keeps evenly spaced labels as a note in the schema, and these may be the ids.
-        frame = frame.set_axis(frame.index.astype(object))
     table = as_table(frame)
     return _read(lambda: [table], request, len(table))
 
 
 def read_stream(stream: pa.RecordBatchReader, request: Request) -> Source:
     return _read(lambda: map(pa.table, stream), request, None)
+
+
+def _with_partition(part: pa.Table, path: Path) -> pa.Table:
+    """Spark, pandas and DuckDB write a partitioning column only in folder names, as in `lang=bn/`."""
+    for folder in path.absolute().parents:
+        if not (match := re.fullmatch(r"([^=]+)=(.*)", folder.name)):
+            break
+        key, text = map(unquote, match.groups())
+        if key not in part.column_names and text != "__HIVE_DEFAULT_PARTITION__":
+            value = int_array(np.array([int(text)])) if spells_integer(text) else string_array([text])
+            part = part.append_column(key, pa.repeat(value[0], len(part)))
+    return part
 
 
 def parquet_parts(path: Path) -> Iterator[pa.Table]:
@@ -121,7 +160,8 @@ def parquet_parts(path: Path) -> Iterator[pa.Table]:
     with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
         for head in file.iter_batches(_HEAD_ROWS, use_threads=False):
             step = max(1, min(BATCH_BYTES * len(head) // max(head.nbytes, 1), 1 << 16))
-            yield from (pa.Table.from_batches([part]) for part in file.iter_batches(step))
+            parts = (_with_partition(pa.Table.from_batches([part]), path) for part in file.iter_batches(step))
+            yield from _with_labels(parts, lambda: file.metadata.num_rows)
             return
 
 
@@ -133,6 +173,10 @@ def read_parquet(path: Path, request: Request) -> Source:
 
 def arrow_parts(path: Path) -> Iterator[pa.Table]:
     """The file format (Feather), or the stream format that Hugging Face datasets are saved in."""
+    return _with_labels(_mapped_parts(path), lambda: sum(map(len, _mapped_parts(path))))
+
+
+def _mapped_parts(path: Path) -> Iterator[pa.Table]:
     with path.open("rb") as file:
         mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     if mapping[:6] == b"ARROW1":

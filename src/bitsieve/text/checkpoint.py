@@ -41,9 +41,7 @@ class Checkpoint:
         ours = embedder.description
         for key, saved in self._database.execute("SELECT id, description FROM embedders").fetchall():
             theirs = json.loads(saved)
-            if all(theirs[field] == ours[field] for field in ("name", "revision")) and same_vectors(
-                ours, theirs
-            ):
+            if theirs["name"] == ours["name"] and same_vectors(ours, theirs):
                 return key
         with self._database:
             return self._database.execute(

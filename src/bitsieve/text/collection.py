@@ -28,6 +28,7 @@ def embed_collection(
     qrels: Any = None,
     ids: Any = None,
     query_ids: Any = None,
+    metric: str | None = None,
     text_column: str | None = None,
     id_column: str | None = None,
     cache: Path | None = None,
@@ -54,6 +55,7 @@ def embed_collection(
         query_vectors = np.concatenate([embedder.queries(step) for step in query_steps])
         vectors = checkpoint.documents(texts)
     return {"vectors": vectors, "ids": ids, "texts": texts, "name": name, "qrels": qrels} | {
+        "metric": metric or embedder.metric,
         "queries": query_vectors,
         "query_ids": query_ids,
         "query_texts": query_texts,

@@ -1,5 +1,6 @@
 """Texts with their ids and other fields, from files, tables and lists."""
 
+import math
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -13,13 +14,15 @@ import pyarrow as pa
 from bitsieve.errors import InputError
 from bitsieve.readers import files, read
 from bitsieve.readers.batch import grouped
+from bitsieve.readers.buffers import is_unicode
 from bitsieve.readers.cells import kind_of
 from bitsieve.readers.delimited import Delimited
 from bitsieve.readers.disk import reading, suffix, text_lines
 from bitsieve.readers.ids import as_ids, text_ids, typed_id, whole
 from bitsieve.readers.layout import Kind, choose_id, folded, listed, named
 from bitsieve.readers.records import json_values, sample, unwrapped
-from bitsieve.readers.tables import arrow_parts, as_table, is_table, parquet_parts, tidy
+from bitsieve.readers.tables import arrow_parts, as_table, index_name, is_table, parquet_parts, tidy
+from bitsieve.threads import spans
 
 TEXT = "text"
 TEXT_COLUMNS = "text_columns"  # the property that says which metadata keys of an index hold its text
@@ -57,17 +60,24 @@ class _Shard:
 
 
 class Corpus:
-    """`text_column` may name several columns, as "title,body". `id_column=""` takes no column as ids."""
+    """`text_column` may name several columns, as "title,body". The other options are those of `read`."""
 
-    def __init__(self, source: Any, text_column: str | None = None, id_column: str | None = None) -> None:
+    def __init__(
+        self,
+        source: Any,
+        text_column: str | None = None,
+        id_column: str | None = None,
+        id_type: str | None = None,
+    ) -> None:
         self._text_column, self._id_column = text_column, id_column
-        self.from_file = isinstance(source, str | os.PathLike)
+        from_file = isinstance(source, str | os.PathLike)
+        self._ids_as_typed = from_file and id_type == "str"
         self.repeatable = not isinstance(source, Iterator)
-        if self.from_file:
+        if from_file:
             self._shards = [self._file(path) for path in files.find_files(os.fspath(source))]
         elif is_table(source):
-            table = tidy(as_table(source))
-            self._shards = [self._records(lambda: _table_records(table.to_batches(4096)))]
+            table = as_table(source)
+            self._shards = [self._tables(lambda: (table[span] for span in spans(len(table), 4096)))]
         elif isinstance(source, Iterable) and not isinstance(source, Mapping | bytes | set | frozenset):
             self._shards = [self._records(lambda: source)]
         else:
@@ -81,35 +91,47 @@ class Corpus:
             )
 
     def __iter__(self) -> Iterator[Texts]:
-        integers, row = all(shard.integer_text_ids for shard in self._shards), 0
+        row = 0
         for shard in self._shards:
             key = shard.columns.id
             for _, records in grouped(shard.records(), _size):
                 ids = None if key is None else as_ids([record.get(key) for record in records], row)
                 yield Texts(
                     [text_of(record, self.text_columns, f"row {n}") for n, record in enumerate(records, row)],
-                    text_ids(ids.to_pylist()) if integers and ids else ids,
+                    ids and self._typed(ids),
                     [{name: value for name, value in record.items() if name != key} for record in records],
                 )
                 row += len(records)
 
-    def _columns(self, kinds: Mapping[str, Kind]) -> Columns:
+    def _typed(self, ids: pa.Array) -> pa.Array:
+        if self._ids_as_typed:
+            return ids.cast(pa.large_string())
+        return text_ids(ids.to_pylist()) if all(shard.integer_text_ids for shard in self._shards) else ids
+
+    def _columns(self, kinds: Mapping[str, Kind], key: str | None = None) -> Columns:
         text = choose_text(list(kinds), self._text_column)
         if self._id_column is not None:
             return Columns(text, named(self._id_column, kinds) if self._id_column else None)
-        return Columns(text, choose_id(kinds))
+        return Columns(text, choose_id(kinds, key))
 
     def _records(self, items: Callable[[], Iterable[Any]]) -> _Shard:
         def records() -> Iterator[Record]:
             return (_record(item, row) for row, item in enumerate(items()))
 
         head = list(islice(records(), _HEAD_ROWS))
-        kinds = {
-            name: Kind.TEXT if isinstance(value, str) else kind_of(value)
-            for name, value in sample(head).items()
-        }
-        columns = self._columns(kinds) if head else Columns([], None)
+        columns = self._columns(_kinds(head)) if head else Columns([], None)
         return _Shard(records if self.repeatable else lambda: chain(head, records()), columns)
+
+    def _tables(self, parts: Callable[[], Iterable[pa.Table]]) -> _Shard:
+        def records() -> Iterator[Record]:
+            for part in map(tidy, parts()):
+                for record in part.to_pylist():
+                    yield unwrapped({name: value for name, value in record.items() if value is not None})
+
+        for part in map(tidy, parts()):  # by the schema too, since the first rows may have no title
+            kinds = dict.fromkeys(part.column_names, Kind.OTHER) | _kinds(islice(records(), _HEAD_ROWS))
+            return _Shard(records, self._columns(kinds, index_name(part.schema)))
+        return _Shard(records, Columns([], None))
 
     def _file(self, path: Path) -> _Shard:
         with reading(path):
@@ -132,7 +154,7 @@ class Corpus:
         if kind == ".txt":
             return self._records(lambda: (line for _, line in text_lines(path)))
         parts = parquet_parts if kind in files.PARQUET else arrow_parts
-        return self._records(lambda: _table_records(map(tidy, parts(path))))
+        return self._tables(lambda: parts(path))
 
     def _delimited(self, table: Delimited) -> _Shard:
         columns = self._columns(table.kinds)
@@ -152,10 +174,10 @@ class Corpus:
         return _Shard(records, columns, integer_ids)
 
 
-def _table_records(parts: Iterable[pa.Table | pa.RecordBatch]) -> Iterator[Record]:
-    for part in parts:
-        for record in part.to_pylist():
-            yield {name: value for name, value in record.items() if value is not None}
+def _kinds(head: Iterable[Record]) -> dict[str, Kind]:
+    return {
+        name: Kind.TEXT if isinstance(value, str) else kind_of(value) for name, value in sample(head).items()
+    }
 
 
 def _record(item: Any, row: int) -> Record:
@@ -184,15 +206,19 @@ def choose_text(names: list[str], wanted: str | None) -> list[str]:
     return [*(name for name in names if folded(name) == "title"), *found]
 
 
+def _is_missing(value: Any) -> bool:
+    return value is None or (isinstance(value, float) and math.isnan(value))  # NaN is pandas' None
+
+
 def text_of(record: Record, columns: list[str], place: str) -> str:
     """The columns joined by spaces, as BEIR joins a title and its text."""
-    parts = [part for name in columns if (part := record.get(name)) is not None]
+    parts = [part for part in map(record.get, columns) if not _is_missing(part)]
     if not parts:
         raise InputError(f"{place} has no text in {listed(columns)}")
     if wrong := [part for part in parts if not isinstance(part, str | int | float)]:
         raise InputError(f"{place} has {type(wrong[0]).__name__} in {listed(columns)}, not text")
     text = " ".join(str(part) for part in parts if part != "")
-    if not text.isascii() and text.encode(errors="replace").decode() != text:
+    if not is_unicode(text):
         raise InputError(f"the text of {place} is not valid Unicode")
     return text
 

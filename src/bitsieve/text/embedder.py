@@ -9,6 +9,7 @@ import numpy as np
 
 from bitsieve.errors import InputError, ModelError
 from bitsieve.readers import read_matrix
+from bitsieve.readers.buffers import is_unicode
 from bitsieve.text.models import Model, canonical_name, load
 
 if TYPE_CHECKING:
@@ -56,6 +57,11 @@ class Embedder:
     @property
     def dim(self) -> int:
         return self.description["dim"]
+
+    @property
+    def metric(self) -> str:
+        """The similarity that the model was trained for."""
+        return self._model.metric
 
     @functools.cached_property
     def description(self) -> Description:
@@ -122,6 +128,8 @@ def same_vectors(one: Description, other: Description) -> bool:
     """Whether two embedders agree, whatever their names: folders move, and models are overwritten."""
     if one["dim"] != other["dim"] or one["prompts"]["document"] != other["prompts"]["document"]:
         return False
+    if one["location"] == other["location"] and one["revision"] != other["revision"]:
+        return False  # a little fine-tuning may move the probe no further than rounding does
     distance = np.linalg.norm(np.subtract(one["probe"], other["probe"]))
     return bool(distance <= _PROBE_TOLERANCE * np.linalg.norm(other["probe"]))
 
@@ -131,7 +139,7 @@ def _checked(texts: Iterable[str]) -> list[str]:
     for row, text in enumerate(texts):
         if not isinstance(text, str):
             raise InputError(f"text {row} is {type(text).__name__}, not a string")
-        if not text.isascii() and text.encode(errors="replace").decode() != text:
+        if not is_unicode(text):
             raise InputError(f"text {row} is not valid Unicode")
     return texts
 

@@ -1,6 +1,5 @@
 """The index's verbs, for text."""
 
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -31,10 +30,12 @@ def remembered(embedder: Embedder, text_columns: list[str]) -> dict[str, Any]:
     return {PROPERTY: embedder.description, TEXT_COLUMNS: text_columns}
 
 
-def open_corpus(texts: Any, ids: Any, text_column: str | None, id_column: str | None) -> Corpus:
+def open_corpus(
+    texts: Any, ids: Any, text_column: str | None, id_column: str | None, id_type: str | None = None
+) -> Corpus:
     if ids is not None and id_column:
         raise InputError("give ids or id_column, not both")
-    return Corpus(texts, text_column, id_column if ids is None else "")
+    return Corpus(texts, text_column, id_column if ids is None else "", id_type)
 
 
 def _rows(
@@ -42,9 +43,6 @@ def _rows(
 ) -> Source:
     """`metadata` joins the corpus's own fields. `stored` holds the index's `id_type` and text columns."""
     columns = stored.get(TEXT_COLUMNS, corpus.text_columns)
-    as_text = stored.get("id_type") == "str" and (
-        corpus.from_file if ids is None else isinstance(ids, os.PathLike)
-    )
     waiting: list[dict[str, Any]] = []
 
     def vectors() -> Iterator[Batch]:
@@ -58,17 +56,13 @@ def _rows(
             yield Batch(checkpoint.documents(part.texts), part.ids)
 
     def batches() -> Iterator[Batch]:
-        for batch in read(Source(vectors, count), ids=ids, metadata=metadata):
+        for batch in read(Source(vectors, count), ids=ids, metadata=metadata, id_type=stored.get("id_type")):
             given = batch.metadata.to_pylist() if isinstance(batch.metadata, pa.Table) else batch.metadata
             records: list[Any] = waiting[:]
             waiting.clear()
             if given:
                 records = [_joined(own, extra or {}, columns) for own, extra in zip(records, given)]
-            yield Batch(
-                batch.vectors,
-                batch.ids.cast(pa.large_string()) if as_text and batch.ids else batch.ids,
-                records,
-            )
+            yield Batch(batch.vectors, batch.ids, records)
 
     return Source(batches, count)
 
@@ -102,7 +96,7 @@ def build(
     cache: Path | None = None,
     **options: Any,
 ) -> Index:
-    """Embed `texts` and index them, with the other options of `bitsieve.build`.
+    """Embed `texts` and index them, with the other options of `bitsieve.build`. `metric` is the model's.
 
     `texts` is a file, a table, or a list of strings or dicts. Run it again to resume after an interruption.
     """
@@ -110,8 +104,8 @@ def build(
     # Whatever can be refused is refused before the embedding starts.
     if is_taken(path):
         raise StorageError(f"{path} already exists; choose another path, or delete it first")
-    check_metric(options.get("metric", "cosine"))
     corpus = open_corpus(texts, ids, text_column, id_column)
+    options["metric"] = check_metric(options.get("metric") or embedder.metric)
     resolve(as_plan(options.get("plan")), embedder.dim, 0)
     options["model"] = options.get("model") or embedder.name
     options["properties"] = (options.get("properties") or {}) | remembered(embedder, corpus.text_columns)
@@ -132,7 +126,8 @@ def _write(
     cache: Path | None = None,
     progress: bool | None = None,
 ) -> Any:
-    corpus, embedder = open_corpus(texts, ids, text_column, id_column), embedder_for(index, embed)
+    corpus = open_corpus(texts, ids, text_column, id_column, index.id_type)
+    embedder = embedder_for(index, embed)
     with embedded(corpus, embedder, index.path, cache, Progress(progress)) as (checkpoint, count):
         stored = index.properties | {"id_type": index.id_type}
         return getattr(index, verb)(_rows(corpus, checkpoint, count, ids, metadata, stored))

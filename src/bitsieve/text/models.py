@@ -1,6 +1,7 @@
 """Loading sentence-transformers models from the Hugging Face hub or a folder: weights only, never code."""
 
 import functools
+import hashlib
 import os
 import re
 import threading
@@ -9,11 +10,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import xxhash
+
 from bitsieve.errors import InputError
 from bitsieve.extras import require
 
 _MODEL_FILES = ["*.json", "*.txt", "*.model", "*.jinja", "*.safetensors"]
 _OTHER_RUNTIMES = ["onnx/*", "openvino/*"]
+_METRICS = {"dot": "dot", "euclidean": "l2"}
 
 # Prompts that these models were trained with, but that only their model cards state.
 _UNDECLARED_PROMPTS = {
@@ -31,7 +35,8 @@ _UNDECLARED_PROMPTS = {
 class Model:
     encode: Callable[[list[str], str, str], Any]  # texts, "query" or "document", prompt
     prompts: dict[str, str] = field(default_factory=dict)
-    revision: str | None = None  # the hub's commit
+    revision: str | None = None  # the hub's commit, or a digest of a folder's weights
+    metric: str = "cosine"
 
 
 def canonical_name(model: Any) -> str:
@@ -87,14 +92,28 @@ def _load(folder: Path, location: str, modified: int) -> Model:
         with busy:
             return getattr(model, f"encode_{role}")(texts, prompt=prompt, show_progress_bar=False)
 
-    return Model(encode, _prompts(model, location), None if os.path.isabs(location) else folder.name)
+    revision = _weights_digest(folder) if os.path.isabs(location) else folder.name
+    return Model(
+        encode, _prompts(model, location), revision, _METRICS.get(model.similarity_fn_name, "cosine")
+    )
+
+
+def _weights_digest(folder: Path) -> str:
+    """Of the model and its modules, but not of the checkpoints that a trainer leaves beside them."""
+    digest: Any = xxhash.xxh3_64()
+    for path in sorted([*folder.glob("*.safetensors"), *folder.glob("[0-9]*_*/**/*.safetensors")]):
+        with path.open("rb") as file:
+            hashlib.file_digest(file, lambda: digest)
+    return digest.hexdigest()
 
 
 def _prompts(model: Any, location: str) -> dict[str, str]:
     def declared(*names: str) -> str:
-        return next(filter(None, map(model.prompts.get, (*names, model.default_prompt_name))), "")
+        return next(filter(None, map(model.prompts.get, names)), "")
 
     prompts = {"query": declared("query"), "document": declared("document", "passage", "corpus")}
+    if not any(prompts.values()):  # beside a query prompt, the default may be that prompt again
+        prompts = dict.fromkeys(prompts, declared(model.default_prompt_name))
     name = os.path.basename(location).lower()
     known = (stated for pattern, stated in _UNDECLARED_PROMPTS.items() if re.fullmatch(pattern, name))
     return prompts if any(prompts.values()) else next(known, prompts)

@@ -122,12 +122,12 @@ class Choice:
         least = min(good, key=lambda t: max(overruns(t, self.goal).values(), default=1), default=None)
         return [trial for trial in (best, least) if trial]
 
-    def holdout(self, seed: int = 0) -> Holdout | None:
+    def holdout(self) -> Holdout | None:
         """None when too few draws find a setting to say anything."""
         scores = np.array([trial.scores for trial in self.trials])
         changed = np.array([trial.changed for trial in self.trials])
         size, needed = scores.shape[1], self.goal.retain - _ROUNDING
-        counts = np.random.default_rng(seed).multinomial(size, np.full(size, 1 / size), DRAWS).astype(float)
+        counts = np.random.default_rng(0).multinomial(size, np.full(size, 1 / size), DRAWS).astype(float)
         share, error = paired_share(scores, self.baseline.scores, changed, counts)
         unseen, _ = paired_share(scores, self.baseline.scores, changed, (counts == 0).astype(float))
         guarded = self._affordable & (_floors(share, error, self._affordable, self.goal.retain) >= needed)

@@ -22,7 +22,7 @@ def _source(dataset: Dataset) -> list[str]:
         "--vector-column": dataset.vector_column,
         "--id-column": dataset.id_column,
     }.items():
-        words += [f"{option}={column}"] if column else []
+        words += [f"{option}={column}"] if column is not None else []
     return words
 
 
