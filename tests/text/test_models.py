@@ -6,9 +6,11 @@ import json
 import shlex
 import shutil
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import pytest
+from manual import run_page
 from support import DATA, needs_data
 from typer.testing import CliRunner
 
@@ -95,6 +97,21 @@ def test_tuning_a_beir_folder_prints_a_command_that_builds_it(tmp_path, monkeypa
     run(*shlex.split(command)[1:])
     assert best("docs.idx", "Who sang the national anthem?")[0].startswith("Super_Bowl_50-")
     assert len(bitsieve.open("docs.idx", model=MINI)) == 54
+
+
+def test_the_manuals_examples(tmp_path, words):
+    def prepare():
+        lines = "\n".join(json.dumps({"_id": id, "text": fact}) for id, fact in FACTS.items())
+        Path("scifact").mkdir()
+        for name in ("corpus.jsonl", "scifact/corpus.jsonl", "scifact/queries.jsonl"):
+            Path(name).write_text(lines)
+        Path("more.csv").write_text("id,text\nmoon,Astronauts first walked on the Moon in 1969.\n")
+        return {"my_function": words()}
+
+    one_code = [("--embed-cache scifact", "--encoding int8 --dims 384 --embed-cache scifact")]
+    one_code += [('memory="2GB"', 'memory="2GB", encodings=["int8"], dims=[384]')]
+    names = run_page("text.md", tmp_path, prepare, apart=True, replace=one_code)
+    assert names["hits"].ids.tolist() == [1] and len(bitsieve.open(tmp_path / "sh/docs.idx", model=E5)) == 4
 
 
 @pytest.fixture
