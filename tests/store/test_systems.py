@@ -1,5 +1,8 @@
 """What other systems need of the store, as far as Linux can show it."""
 
+import errno
+import fcntl
+import mmap
 import os
 import signal
 
@@ -48,3 +51,24 @@ def test_a_build_removes_a_killed_builds_draft_but_not_a_running_ones(tmp_path):
     with bitsieve.build(path, overtaken(), originals=originals) as index:
         assert index.check()["ok"] and len(index) == 20
     assert os.listdir(path.parent) == ["docs"]
+
+
+def test_with_the_calls_of_macos(tmp_path, monkeypatch):
+    flushed, refusal = [], errno.ENOTSUP
+
+    def flush_drive(descriptor, command):
+        flushed.append(os.fstat(descriptor).st_ino)
+        raise OSError(refusal, os.strerror(refusal))
+
+    for module, name in (os, "posix_fadvise"), (os, "sched_getaffinity"), (mmap, "MADV_HUGEPAGE"):
+        monkeypatch.delattr(module, name, raising=False)
+    monkeypatch.setattr(fcntl, "F_FULLFSYNC", 51, raising=False)
+    monkeypatch.setattr(fcntl, "fcntl", flush_drive)
+    with bitsieve.build(tmp_path / "docs", rows := embeddings(300, 16)) as index:
+        [file] = index.path.glob("*.rows")
+        system.evict(file, 0, 4096)
+        assert index.search(rows[7]).ids[0] == 7
+        assert {file.stat().st_ino, tmp_path.stat().st_ino} <= set(flushed)
+        refusal = errno.EIO
+        with pytest.raises(bitsieve.StorageError):
+            index.recompress()

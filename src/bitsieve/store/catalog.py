@@ -140,7 +140,7 @@ class _Link:
             links = [self]
         if any(link._log_is_deleted() for link in links):
             _hold_all_closed()
-            _release_all(child=False)
+            _release_all()
 
     def _log_is_deleted(self) -> bool:
         return (
@@ -190,17 +190,20 @@ def _hold_all_closed() -> None:
         link.close()
 
 
-def _release_all(child: bool) -> None:
-    for lock in [link.lock for link in _held] + [_links_lock]:
-        lock._at_fork_reinit() if child else lock.release()  # type: ignore[attr-defined]
-    _held.clear()
+def _release_all() -> None:
+    while _held:
+        _held.pop().lock.release()
+    _links_lock.release()
 
 
-around_fork(
-    before=_hold_all_closed,
-    after_in_parent=lambda: _release_all(child=False),
-    after_in_child=lambda: _release_all(child=True),
-)
+def _renew_locks() -> None:
+    global _links_lock
+    while _held:
+        _held.pop().lock = threading.RLock()
+    _links_lock = threading.RLock()
+
+
+around_fork(before=_hold_all_closed, after_in_parent=_release_all, after_in_child=_renew_locks)
 
 
 def can_write(folder: Path) -> bool:
