@@ -2,7 +2,9 @@
 
 import functools
 import inspect
+import os
 import pkgutil
+import sys
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -103,6 +105,7 @@ def reembed(
 
     Example: bitsieve cluster reembed docs.cluster models:embed --model new --dim 768
     """
+    sys.path.insert(0, os.getcwd())  # as Ray does for its tasks
     try:
         embed = pkgutil.resolve_name(function)
     except (ImportError, AttributeError, ValueError) as error:
@@ -117,10 +120,15 @@ def _step(name: str, summary: str) -> None:
     @app.command(name, help=summary)
     def command(path: o.IndexPath, address: Address = None) -> None:
         with bitsieve.cluster.open(path, address=address) as cluster:
-            getattr(cluster if name == "stop" else cluster.migrate(), name)()
+            getattr(cluster.migrate(), name)()
 
 
 _step("swap", "Serve the new model on every shard at once.")
 _step("rollback", "Serve the old model again.")
 _step("finish", "End a migration, dropping the vectors that are not serving.")
-_step("stop", "End the cluster's actors. The files stay.")
+
+
+@app.command()
+def stop(path: o.IndexPath, address: Annotated[str, Option(help="Ray's HOST:PORT, or auto.")]) -> None:
+    """End the cluster's actors. The files stay."""
+    bitsieve.cluster.open(path, address=address).stop()

@@ -57,13 +57,20 @@ class Cluster:
     def __init__(self, path: Path, address: str | None, model: str | None, options: Options) -> None:
         manifest = Manifest.load(path)
         self.path, self.shards, self.metric = path, manifest.shards, manifest.metric
-        self.id_type, self._name, self._epoch = manifest.id_type, manifest.name, manifest.epoch
-        self.dim: int = manifest.active["dim"]
-        self.model: str | None = manifest.active["model"]
-        self.properties: dict[str, Any] = manifest.active["properties"]
-        self._check_model(model)
+        self.id_type, self._name = manifest.id_type, manifest.name
+        self._pin(manifest.active)._check_model(model)
         connect(address)
         self._held: Crew | None = Crew(path, manifest, options)
+
+    def _pin(self, space: dict[str, Any]) -> "Cluster":
+        self.dim: int = space["dim"]
+        self.model: str | None = space["model"]
+        self.properties: dict[str, Any] = space["properties"]
+        return self
+
+    def _manifest(self) -> Manifest:
+        (manifest := Manifest.load(self.path)).check_name(self._name)
+        return manifest
 
     @property
     def _crew(self) -> Crew:
@@ -92,22 +99,22 @@ class Cluster:
         if not (type(queries) is np.ndarray and queries.dtype == np.float32 and queries.shape == (self.dim,)):
             queries = self._queries(queries)
         shared = ray.put(queries) if queries.nbytes > 100_000 else queries  # or Ray stores a copy a shard
-        answers, failures = self._crew.search(self._epoch, shared, k, options)
+        answers, failures = self._crew.search(self.model, shared, k, options)
         if failures and not (partial and answers):
             number, cause = next(iter(failures.items()))
             raise ClusterError(f"shard {number} of {self.path} could not be searched: {cause}") from cause
         return merge(answers, k, tuple(sorted(failures)))
 
     def _each(self, method: str, *arguments: Any, patient: bool = False) -> list[Any]:
-        return self._crew.ask_all("call", self._epoch, method, *arguments, patient=patient)
+        return self._crew.ask_all("read", self.model, method, *arguments, patient=patient)
 
     def _by_owner(self, method: str, ids: Any, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
         """One answer an id, each from the shard that owns it."""
         column = self._ids(ids)
         places = routing.places_by_shard(column, self.shards)
-        asked = {number: (self._epoch, method, column.take(to_arrow(own))) for number, own in places.items()}
+        asked = {number: (self.model, method, column.take(to_arrow(own))) for number, own in places.items()}
         gathered = np.empty((len(column), *shape), dtype)
-        for number, answer in self._crew.ask("call", asked).items():
+        for number, answer in self._crew.ask("read", asked).items():
             gathered[places[number]] = answer
         return gathered
 
@@ -141,7 +148,7 @@ class Cluster:
         pieces, columns, keys = collections.defaultdict(list), [], set()
         with self._turn() as crew:
             numbered = not replace and self.id_type == "int" and given.get("ids") is None
-            first_id = max(crew.ask_all("next_id", self._epoch)) if numbered else None
+            first_id = max(crew.ask_all("next_id", self.model)) if numbered else None
             for batch in routing.checked(batches, self.metric, first_id, self.dim):
                 columns.append(batch.ids.cast(pa.large_string()) if as_text else batch.ids)
                 check_id_type(columns[-1], self.id_type)
@@ -153,10 +160,10 @@ class Cluster:
             places = routing.places_by_shard(ids, self.shards)
             crew.ask(
                 "admit",
-                {n: (self._epoch, ids.take(to_arrow(own)), keys, replace) for n, own in places.items()},
+                {n: (self.model, ids.take(to_arrow(own)), keys, replace) for n, own in places.items()},
             )
             # Once admitted, even an add is sent as an upsert, which Ray can safely repeat.
-            self._commit("upsert", {number: (self._epoch, own) for number, own in pieces.items()})
+            self._commit("upsert", {number: (self.model, own) for number, own in pieces.items()})
         return to_numpy(ids).copy()
 
     def delete(self, ids: Any = None, *, where: Where | None = None) -> int:
@@ -172,14 +179,14 @@ class Cluster:
                 column = self._ids(self.ids(where))
             places = routing.places_by_shard(column, self.shards)
             self._commit(
-                "call", {n: (self._epoch, "delete", column.take(to_arrow(own))) for n, own in places.items()}
+                "change", {n: (self.model, "delete", column.take(to_arrow(own))) for n, own in places.items()}
             )
         return len(column)
 
     @contextlib.contextmanager
     def _turn(self) -> Iterator[Crew]:
         with turn(self.path):
-            Manifest.load(self.path).check_same(self._name, self._epoch)
+            self._manifest().check_serves(self.model)
             yield self._crew
 
     def _commit(self, method: str, arguments: dict[int, tuple[Any, ...]]) -> None:
@@ -191,14 +198,14 @@ class Cluster:
             ) from error
 
     def compact(self) -> None:
-        self._each("compact", patient=True)
+        self._crew.ask_all("change", self.model, "compact", patient=True)
 
     def recompress(self, plan: Plan | None = None, *, allow_lossy: bool = False) -> None:
         """Encode every shard again, in parallel, while searches go on."""
-        self._crew.ask_all("recompress", self._epoch, plan, allow_lossy, patient=True)
+        self._crew.ask_all("recompress", self.model, plan, allow_lossy, patient=True)
 
     def calibrate(self, queries: Any) -> None:
-        self._each("calibrate", self._queries(queries), patient=True)
+        self._crew.ask_all("change", self.model, "calibrate", self._queries(queries), patient=True)
 
     def migrate(
         self,
@@ -213,7 +220,7 @@ class Cluster:
 
     @property
     def plan(self) -> Plan:
-        return self._crew.ask("plan", {0: (self._epoch,)})[0]
+        return self._crew.ask("plan", {0: (self.model,)})[0]
 
     def info(self) -> dict[str, Any]:
         """As `Index.info`, with counts summed over one copy of each shard, and the first shard's plan."""
@@ -222,6 +229,7 @@ class Cluster:
         totals = {name: sum(info[name] for info in each) for name in _SUMMED}
         waiting = sum(info["migration"]["pending"] if info["migration"] else info["rows"] for info in each)
         progress = {"done": sum(status["done"] for status in started), "pending": waiting}
+        progress["swapped"] = self._manifest().swapped  # a shard may lag behind it
         return each[0] | totals | {
             "id_type": self.id_type,
             "metadata_keys": sorted({key for info in each for key in info["metadata_keys"]}),

@@ -75,11 +75,13 @@ class Manifest:
         except (ValueError, TypeError, KeyError) as error:
             raise CorruptionError(f"{path / MANIFEST} is damaged: {error}") from None
 
-    def check_same(self, name: str, epoch: int) -> None:
+    def check_name(self, name: str) -> None:
         if name != self.name:
             raise StorageError("the cluster has been built anew; open it again")
-        if epoch != self.epoch:
-            raise ModelError(f"the cluster has moved to model {self.active['model']!r}; open it again")
+
+    def check_serves(self, model: str | None) -> None:
+        if model != self.active["model"]:
+            raise ModelError(f"the cluster serves {self.active['model']!r}, not {model!r}; open it again")
 
     def save(self, path: Path) -> None:
         write_whole(path / MANIFEST, json.dumps(asdict(self), indent=1).encode())

@@ -1,6 +1,7 @@
 """Changing a cluster's embedding model. Rewriting `cluster.json` is the one commit point of a swap."""
 
 from dataclasses import replace
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from bitsieve.cluster import calls
 from bitsieve.cluster.crew import Crew
 from bitsieve.cluster.manifest import Manifest, turn
-from bitsieve.cluster.shard import Embed
+from bitsieve.cluster.reembedding import Embed, reembed
 from bitsieve.codes.registry import resolve
 from bitsieve.errors import InputError, ModelError
 from bitsieve.index.validation import MAX_DIM, check_model, check_properties
@@ -56,7 +57,8 @@ class ClusterMigration:
 
     def pending(self) -> np.ndarray:
         """The ids that lack a current vector of the model that is not serving."""
-        found = self._crew.ask_all("pending", self._manifest().epoch, patient=True)
+        answers = self._crew.ask_all("pending", self._manifest().active["model"], patient=True)
+        found = [ids for ids, _ in answers]
         return np.concatenate([ids for ids in found if len(ids)] or found)
 
     def run(self, embed: Embed, *, batch: int = 1024, num_cpus: float = 1, num_gpus: float = 0) -> int:
@@ -69,8 +71,12 @@ class ClusterMigration:
             raise InputError("embed must be a function of ids and metadata that returns vectors")
         if manifest.swapped:
             raise ModelError(f"the cluster has swapped to {self.model!r}; open it again and use upsert")
+        if not all(isinstance(count, Real) and float(count) >= 0 for count in resources.values()):
+            raise InputError(
+                f"a task's CPUs and GPUs must be numbers from 0, not {num_cpus!r} and {num_gpus!r}"
+            )
         batch = whole_number("batch", batch, 1)
-        return sum(self._crew.ask_all("reembed", manifest.epoch, embed, batch, resources, patient=True))
+        return reembed(self._crew.owners, manifest.active["model"], self.model, embed, batch, resources)
 
     def swap(self) -> None:
         """Make the new model the one that `open` serves."""
@@ -84,7 +90,9 @@ class ClusterMigration:
         with turn(self._path):
             manifest = self._manifest()
             if manifest.swapped != swapped and (standby := manifest.standby):
-                if lacking := sum(self._crew.ask_all("count_pending", manifest.epoch)):
+                if lacking := sum(
+                    self._crew.ask_all("count_pending", manifest.active["model"], patient=True)
+                ):
                     raise ModelError(
                         f"{lacking:,} ids are pending: they lack a vector of {standby['model']!r}"
                     )
@@ -92,14 +100,14 @@ class ClusterMigration:
                     manifest, active=standby, standby=manifest.active, epoch=manifest.epoch + 1
                 )
                 manifest.save(self._path)
-            # A shard that misses this catches up on its first call of the new epoch.
-            self._crew.ask_all("call", manifest.epoch, "__len__")
+            # A shard that misses this catches up before its next write.
+            self._crew.ask_all("catch_up", manifest.active["model"], patient=True)
 
     def finish(self) -> None:
         """Drop the vectors that are not serving: the old after a swap, and otherwise the new."""
         with turn(self._path):
             manifest = self._manifest()
-            self._crew.ask_all("finish", manifest.epoch, patient=True)
+            self._crew.ask_all("finish", manifest.active["model"], patient=True)
             replace(manifest, standby=None, migration=None).save(self._path)
         for actor in self._crew.running():
-            calls.result(actor.forget.remote(manifest.epoch), "a replica", self._crew.timeout)
+            calls.result(actor.forget.remote(), "a replica", self._crew.timeout)

@@ -4,16 +4,18 @@ import atexit
 import contextlib
 import logging
 import os
+import re
 import secrets
 import shutil
 import site
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
-from bitsieve.errors import ClusterError
+from bitsieve.errors import ClusterError, InputError
 from bitsieve.extras import require
 
 _PRIVATE = {
@@ -51,6 +53,9 @@ def private_start() -> Iterator[dict[str, Any]]:
 
 def connect(address: str | None) -> None:
     """Use the Ray that this process has joined; or else join `address`; or else start one."""
+    # Ray takes "local" as an order to start one with its own defaults, which are open to other machines.
+    if address is not None and not re.fullmatch(r"auto|[^/\s]+:\d+", str(address)):
+        raise InputError(f"address must be Ray's HOST:PORT, or auto, not {address!r}")
     with _connecting:
         ray = require("ray", "cluster")
         if ray.is_initialized():
@@ -59,8 +64,30 @@ def connect(address: str | None) -> None:
         try:
             if address is None:
                 with private_start() as options:
-                    ray.init("local", log_to_driver=False, **PRIVATE_NODE, **options)
+                    _on_a_lasting_thread(
+                        lambda: ray.init("local", log_to_driver=False, **PRIVATE_NODE, **options)
+                    )
             else:
                 ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
         except (ConnectionError, ValueError, RuntimeError) as error:
-            raise ClusterError(f"cannot reach Ray at {address or 'this machine'}: {error}") from error
+            cause = str(error).strip().rpartition("\n")[2]  # some hold a whole traceback
+            raise ClusterError(f"cannot reach Ray at {address or 'this machine'}: {cause}") from error
+
+
+def _on_a_lasting_thread(start: Callable[[], object]) -> None:
+    """Linux kills Ray's processes when the thread that started them ends."""
+    if threading.current_thread() is threading.main_thread():
+        start()
+        return
+    started: Future[object] = Future()
+
+    def run() -> None:
+        try:
+            started.set_result(start())
+        except Exception as error:
+            started.set_exception(error)
+        else:
+            threading.Event().wait()
+
+    threading.Thread(target=run, name="bitsieve-ray", daemon=True).start()
+    started.result()

@@ -1,9 +1,8 @@
 """The actor that serves one shard. It keeps nothing but open files, and every method can be repeated."""
 
-import collections
 import contextlib
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,135 +11,126 @@ import pyarrow as pa
 import ray
 
 import bitsieve
-from bitsieve.cluster import calls, routing
-from bitsieve.cluster.manifest import Manifest, shard_path
+from bitsieve.cluster import hosts, routing
+from bitsieve.cluster.manifest import Manifest, can_write, shard_path
 from bitsieve.errors import InputError, ModelError, UnknownIdError
 from bitsieve.index.index import Index
 from bitsieve.index.migration import Migration
-from bitsieve.readers import Batch, Source, read_matrix
+from bitsieve.index.spaces import Spaces
+from bitsieve.readers import Batch, Source
 from bitsieve.store import metadata, system
-from bitsieve.threads import spans
-
-Embed = Callable[[np.ndarray, list[dict[str, Any]]], Any]
-_EMBEDDING_AT_ONCE = 8  # tasks a shard
 
 
 class Shard:
-    """Each call names its handle's `epoch`, so that all shards answer it from the same model."""
+    """Each call names its handle's model, so that all shards answer it from the same one."""
 
     def __init__(self, path: Path, name: str, number: int, threads: int) -> None:
         # Nothing is opened here: Ray never restarts an actor whose constructor has failed.
-        self._path, self._name, self._number, self._threads = path, name, number, threads
-        self._indexes: dict[int, Index] = {}
+        self._path, self._name, self._own, self._threads = path, name, shard_path(path, number), threads
+        self._spaces: Spaces | None = None
         self._opening = threading.Lock()
 
-    def _index(self, epoch: int) -> Index:
-        if (index := self._indexes.get(epoch)) is None:
-            with self._opening:
-                index = self._indexes.get(epoch) or self._open(epoch)
-                self._indexes = {key: held for key, held in self._indexes.items() if key == epoch - 1} | {
-                    epoch: index
-                }
+    def _manifest(self) -> Manifest:
+        (manifest := Manifest.load(self._path)).check_name(self._name)
+        return manifest
+
+    def _open(self) -> Spaces:
+        with self._opening, contextlib.ExitStack() as claim:
+            if self._spaces is None:
+                self._manifest()
+                if can_write(self._path):
+                    claim.enter_context(hosts.claimed(self._own))
+                self._spaces = Spaces(bitsieve.open(self._own, threads=self._threads, progress=False))
+                self._claim = claim.pop_all()
+            return self._spaces
+
+    def _index(self, model: str | None) -> Index:
+        """For reading, which either model of a migration allows for as long as it has every row."""
+        return (self._spaces or self._open()).holding(model)
+
+    def _serving(self, model: str | None) -> Index:
+        """For writing. This shard may have yet to make a swap that the manifest has committed."""
+        index = self._index(model)
+        with system.locked(self._own.with_suffix(".lock")):  # or a slow call could undo a later swap
+            (manifest := self._manifest()).check_serves(model)
+            if self._open().active().model != model:
+                migration = index.migrate()
+                (migration.swap if manifest.swapped else migration.rollback)()
         return index
 
-    def _open(self, epoch: int) -> Index:
-        manifest, path = Manifest.load(self._path), shard_path(self._path, self._number)
-        model = manifest.active["model"]
-        manifest.check_same(self._name, epoch)
-        with bitsieve.open(path, progress=False) as index:
-            if index.model != model:  # the manifest has committed a swap that this shard has yet to make
-                with system.locked(self._path / f"{path.name}.lock"):
-                    Manifest.load(self._path).check_same(self._name, epoch)  # or this could undo a later swap
-                    migration = index.migrate()
-                    (migration.swap if manifest.swapped else migration.rollback)()
-        return bitsieve.open(path, model=model, threads=self._threads, progress=False)
+    def read(self, model: str | None, method: str, *arguments: Any) -> Any:
+        return getattr(self._index(model), method)(*arguments)
 
-    def call(self, epoch: int, method: str, *arguments: Any, **options: Any) -> Any:
-        return getattr(self._index(epoch), method)(*arguments, **options)
+    def change(self, model: str | None, method: str, *arguments: Any) -> Any:
+        return getattr(self._serving(model), method)(*arguments)
 
-    def search(self, epoch: int, queries: np.ndarray, k: int, options: dict[str, Any]) -> tuple[Any, ...]:
-        hits = self._index(epoch).search(queries, k, **options)
+    def catch_up(self, model: str | None) -> None:
+        self._serving(model)
+
+    def search(
+        self, model: str | None, queries: np.ndarray, k: int, options: dict[str, Any]
+    ) -> tuple[Any, ...]:
+        hits = self._index(model).search(queries, k, **options)
         return hits.ids, hits.scores, hits.metadata, hits.vectors
 
-    def plan(self, epoch: int) -> bitsieve.Plan:
-        return self._index(epoch).plan
+    def plan(self, model: str | None) -> bitsieve.Plan:
+        return self._index(model).plan
 
-    def recompress(self, epoch: int, plan: bitsieve.Plan | None, allow_lossy: bool) -> None:
-        self._index(epoch).recompress(plan, allow_lossy=allow_lossy)
+    def recompress(self, model: str | None, plan: bitsieve.Plan | None, allow_lossy: bool) -> None:
+        self._serving(model).recompress(plan, allow_lossy=allow_lossy)
 
-    def next_id(self, epoch: int) -> int:
-        return self._index(epoch)._handle.latest().state["next_id"]
+    def next_id(self, model: str | None) -> int:
+        return self._index(model)._handle.latest().state["next_id"]
 
-    def admit(self, epoch: int, ids: pa.Array, keys: set[str], replace: bool) -> None:
+    def admit(self, model: str | None, ids: pa.Array, keys: set[str], replace: bool) -> None:
         """Raise whatever would make `upsert` refuse these rows."""
-        index = self._index(epoch)
+        index = self._index(model)
         metadata.check_keys(keys.union(index.info()["metadata_keys"]) if keys else keys)
         if not replace and (taken := index.contains(ids)).any():
             raise InputError(
                 f"id {ids[int(taken.argmax())].as_py()!r} is already in the index; use upsert to replace it"
             )
 
-    def upsert(self, epoch: int, pieces: list[Any]) -> None:
+    def upsert(self, model: str | None, pieces: list[Any]) -> None:
         def batches() -> Iterator[Batch]:
             for piece in pieces:
                 vectors, ids, columns = routing.unpack(ray.get(piece))
                 yield Batch(vectors, ids, None if columns is None else metadata.to_records(columns, len(ids)))
 
-        self._index(epoch).upsert(Source(batches))
+        self._serving(model).upsert(Source(batches))
 
-    def _migration(self, epoch: int) -> Migration:
+    def _migration(self, model: str | None) -> Migration:
         """The manifest's migration, started here if need be."""
-        manifest = Manifest.load(self._path)
-        if (target := manifest.migration) is None:
+        index, manifest = self._serving(model), self._manifest()
+        if manifest.migration is None:
             raise ModelError("the migration has been finished")
-        if manifest.swapped:
-            return self._index(epoch).migrate()
-        return self._index(epoch).migrate(**target)
+        return index.migrate(**manifest.migration)
 
-    def pending(self, epoch: int) -> np.ndarray:
-        return self._migration(epoch).pending()
+    def pending(self, model: str | None) -> tuple[np.ndarray, int]:
+        """The ids, and the commit at which they were pending."""
+        return (migration := self._migration(model)).pending(), migration.as_of
 
-    def count_pending(self, epoch: int) -> int:
-        return self._migration(epoch).info()["pending"]
+    def count_pending(self, model: str | None) -> int:
+        return self._migration(model).info()["pending"]
 
-    def finish(self, epoch: int) -> None:
-        index = self._index(epoch)
-        if index.info()["migration"]:
+    def present(self, model: str | None, ids: np.ndarray) -> tuple[np.ndarray, list[dict[str, Any]]]:
+        """Those of `ids` that have not been deleted meanwhile, with their metadata."""
+        index = self._index(model)
+        while True:
+            ids = ids[index.contains(ids)]
+            with contextlib.suppress(UnknownIdError):
+                return ids, index.get_metadata(ids)
+
+    def add_new(self, model: str | None, new: str, vectors: np.ndarray, ids: np.ndarray, as_of: int) -> int:
+        if (migration := self._migration(model)).model != new:
+            raise ModelError(f"the migration to {new!r} has been finished")
+        return migration.add(vectors, ids=ids, as_of=as_of)
+
+    def finish(self, model: str | None) -> None:
+        if (index := self._serving(model)).info()["migration"]:
             index.migrate().finish()
-        self.forget(epoch)
 
-    def forget(self, epoch: int) -> None:
-        """Let go of the files of other epochs' models."""
-        self._indexes = {epoch: self._index(epoch)}
-
-    def reembed(self, epoch: int, embed: Embed, batch: int, resources: dict[str, Any]) -> int:
-        """Embed the pending rows in tasks of their own, and store each batch as it comes."""
-        index, migration = self._index(epoch), self._migration(epoch)
-        pending, task, shared = migration.pending(), _embed.options(**resources), ray.put(embed)
-        running: collections.deque[tuple[np.ndarray, Any]] = collections.deque()
-
-        def store() -> int:
-            ids, call = running.popleft()
-            return migration.add(calls.result(call, "embedding"), ids=ids)
-
-        stored = 0
-        for span in spans(len(pending), batch):
-            ids, records = _present(index, pending[span])
-            if len(ids):
-                running.append((ids, task.remote(shared, ids, records)))
-            if len(running) == _EMBEDDING_AT_ONCE:
-                stored += store()
-        return stored + sum(store() for _ in range(len(running)))
-
-
-def _present(index: Index, ids: np.ndarray) -> tuple[np.ndarray, list[dict[str, Any]]]:
-    """Those of `ids` that have not been deleted meanwhile, with their metadata."""
-    while True:
-        ids = ids[index.contains(ids)]
-        with contextlib.suppress(UnknownIdError):
-            return ids, index.get_metadata(ids)
-
-
-@ray.remote(max_retries=calls.RETRIES, scheduling_strategy="SPREAD")
-def _embed(embed: Embed, ids: np.ndarray, records: list[dict[str, Any]]) -> np.ndarray:
-    return read_matrix(embed(ids, records))
+    def forget(self) -> None:
+        """Let go of a dropped model's files, which an idle actor would hold until its next call."""
+        if self._spaces:
+            len(self._spaces.active())

@@ -6,6 +6,11 @@ from bitsieve.errors import ModelError
 from bitsieve.index.index import Index
 
 
+def check_named(model: str | None, active: str | None, swapped: bool) -> None:
+    if model is None and swapped:
+        raise ModelError(f"the index has changed model, so name your vectors' model: now {active!r}")
+
+
 class Spaces:
     """An `Index` for each model whose vectors the store holds now. They share `index`'s files."""
 
@@ -15,7 +20,7 @@ class Spaces:
     def active(self) -> Index:
         commit = self._first._handle.latest()
         key = commit.state["active"]
-        if len(self._held) > len(commit.tables):  # a dropped space's files stay open while it is held
+        if not self._held.keys() <= commit.tables.keys():  # holding a dropped space keeps its files open
             self._held = {key: index for key, index in self._held.items() if key in commit.tables}
             self._first._current = (-2, None)
         return self._held.get(key) or self._pin(key)
@@ -23,17 +28,17 @@ class Spaces:
     def of(self, model: str | None) -> Index:
         """The index for vectors of `model`, which may go unnamed only if there has been no swap."""
         active = self.active()
-        if model is None and self._first._handle.latest().state.get("swapped"):
-            raise ModelError(
-                f"the index has changed model, so name your vectors' model: now {active.model!r}"
-            )
-        if model is None or model == active.model:
-            return active
+        check_named(model, active.model, self._first._handle.latest().state["swapped"])
+        return active if model is None or model == active.model else self.holding(model)
+
+    def holding(self, model: str | None) -> Index:
+        """Whether or not it serves. Here None means the vectors that were stored without a model."""
+        active = self.active()
         for key, table in self._first._handle.latest().tables.items():
             if table.state["model"] == model:
                 return self._held.get(key) or self._pin(key)
         active._check_model(model)
-        return active
+        raise ModelError(f"the index has moved to model {active.model!r}; open it again")
 
     def _pin(self, key: str) -> Index:
         table, index = self._first._handle.latest().tables.get(key), copy.copy(self._first)
