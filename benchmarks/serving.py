@@ -10,6 +10,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from argparse import Namespace
 from collections import Counter, defaultdict
@@ -226,6 +227,24 @@ def writes(vectors: np.ndarray) -> Iterator[bytes]:
         )
 
 
+@contextlib.contextmanager
+def private_megabytes(process: psutil.Process) -> Iterator[list[float]]:
+    """Read all through the block: upkeep lifts the most for a moment, and only a leak lifts the least."""
+    readings, done = [], threading.Event()
+
+    def watch() -> None:
+        while not (readings and done.wait(0.25)):
+            memory = [each.memory_info() for each in (process, *process.children())]
+            readings.append(sum(each.rss - each.shared for each in memory) / 1e6)
+
+    (thread := threading.Thread(target=watch)).start()
+    try:
+        yield readings
+    finally:
+        done.set()
+        thread.join()
+
+
 def soak(args: Namespace) -> None:
     vectors, rows = args.data.base[:SOAK_ROWS], []
     searches = [
@@ -237,9 +256,9 @@ def soak(args: Namespace) -> None:
         ours.build(path := Path(folder) / "soak.idx", vectors, args.plan)
         with our_server(path, "--workers", str(args.workers)) as (port, process):
             for reading in range(1, SOAK_READINGS + 1):
-                times, statuses = load(port, scripts, 60 * args.minutes / SOAK_READINGS)
+                with private_megabytes(process) as private:
+                    times, statuses = load(port, scripts, 60 * args.minutes / SOAK_READINGS)
                 stats = httpx.get(f"http://127.0.0.1:{port}/stats", trust_env=False, timeout=60).json()
-                memory = [each.memory_info() for each in (process, *process.children())]
                 rows.append(
                     {
                         "minute": args.minutes * reading / SOAK_READINGS,
@@ -248,7 +267,11 @@ def soak(args: Namespace) -> None:
                         "5xx": sum(count for status, count in statuses.items() if status >= 500),
                         "p99 ms": 1000 * float(np.percentile(times, 99)),
                         "commits": stats["info"]["version"],
-                        "private MB": sum(each.rss - each.shared for each in memory) / 1e6,
+                        "rows": stats["info"]["rows"],
+                        "dead rows": stats["info"]["deleted_rows"],
+                        "ram_bytes MB": stats["info"]["ram_bytes"] / 1e6,
+                        "private MB least": min(private),
+                        "private MB most": max(private),
                         "disk MB": stats["info"]["disk_bytes"] / 1e6,
                         "live recall": stats["figures"].get("recall"),
                     }

@@ -13,7 +13,7 @@ from bitsieve.extras import require
 from bitsieve.index.hits import Hits
 from bitsieve.plan import Plan, as_plan
 from bitsieve.readers import read, read_ids, read_matrix
-from bitsieve.store.metadata import json_value
+from bitsieve.server import dates
 
 
 class ServerError(errors.Error):
@@ -72,7 +72,7 @@ class Client:
     def _call(self, method: str, path: str, **fields: Any) -> Any:
         given = {name: value for name, value in fields.items() if value is not None}
         try:
-            body = json.dumps(given, default=json_value, allow_nan=False) if method == "POST" else None
+            body = json.dumps(given, default=dates.json_value, allow_nan=False) if method == "POST" else None
         except (TypeError, ValueError, RecursionError) as error:
             raise errors.InputError(f"this cannot be sent as JSON: {error}") from None
         try:
@@ -113,7 +113,11 @@ class Client:
     ) -> Hits:
         wanted = {"with_metadata": metadata, "with_vectors": vectors}
         found = self._call("POST", "/search", **query, k=k, model=model or self.model, **wanted, **settings)
-        hits = Hits(_id_array(found["ids"]), np.array(found["scores"], np.float32), found.get("metadata"))
+        hits = Hits(
+            _id_array(found["ids"]),
+            np.array(found["scores"], np.float32),
+            dates.untagged(found.get("metadata")),
+        )
         hits.vectors = np.array(found["vectors"], np.float32) if vectors else None
         return hits
 
@@ -140,7 +144,7 @@ class Client:
         return vectors[0] if isinstance(ids, str | int | np.integer) else vectors
 
     def get_metadata(self, ids: Any) -> list[dict[str, Any]]:
-        return self._call("POST", "/get", ids=read_ids(ids).to_pylist())["metadata"]
+        return dates.untagged(self._call("POST", "/get", ids=read_ids(ids).to_pylist())["metadata"])
 
     def info(self) -> dict[str, Any]:
         return self._call("GET", "/info")

@@ -1,6 +1,5 @@
 """The `serve` command."""
 
-import dataclasses
 import functools
 from pathlib import Path
 from typing import Annotated, Any
@@ -60,9 +59,6 @@ def serve(
     if (path / "cluster.json").exists():
         if workers > 1:
             raise InputError("a sharded index already runs in several processes; leave --workers at 1")
-        from bitsieve.cluster.manifest import Manifest
-
-        settings = dataclasses.replace(settings, swapped=Manifest.load(path).epoch > 0)
         opener = functools.partial(_open_cluster, path, address=address, model=model, threads=threads)
     elif address:
         raise InputError(f"--address is for a sharded index, and {path} has no cluster.json")

@@ -1,7 +1,6 @@
 """The ASGI application."""
 
 import contextlib
-import tempfile
 from collections.abc import AsyncIterator
 from importlib.metadata import version
 from importlib.resources import files
@@ -17,6 +16,7 @@ from starlette.exceptions import HTTPException
 
 from bitsieve import web
 from bitsieve.plan import DEFAULT_RECALL
+from bitsieve.server import board
 from bitsieve.server.api import Api
 from bitsieve.server.gate import Gate
 from bitsieve.server.metrics import Reading
@@ -32,12 +32,12 @@ _DOCS_POLICY = "default-src 'self' 'unsafe-inline' data:"
 def create_app(
     index: Any, settings: Settings | None = None, folder: Path | None = None, judged: Judged | None = None
 ) -> Gate:
-    """Serve an `Index`, or anything with its search, upsert, delete, get and info. The caller closes it.
+    """Serve an `Index` or a `Cluster`. The caller closes it.
 
     The workers of one server share a private `folder`, and the `judged` queries that were read for them.
     """
     settings, cleanup = settings or Settings(), contextlib.ExitStack()
-    folder = folder or Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="bitsieve-")))
+    folder = folder or cleanup.enter_context(board.private_folder())
     service = Service(index, settings, folder)
     monitor = Monitor(service, judged or load_judged(settings, index))
     service.warm_up()
@@ -61,7 +61,7 @@ def create_app(
     async def refuse(_: Request, error: HTTPException) -> Response:
         return JSONResponse({"error": error.detail}, error.status_code, error.headers)
 
-    return Gate(app, service)
+    return Gate(app, service, monitor.start)
 
 
 def _add_status_routes(app: FastAPI, api: Api, service: Service, monitor: Monitor) -> None:
@@ -79,7 +79,7 @@ def _add_status_routes(app: FastAPI, api: Api, service: Service, monitor: Monito
         """All that the dashboard shows."""
         now = info()
         return {
-            "name": Path(getattr(service.opened, "path", "index")).name,
+            "name": service.opened.path.name,
             "info": now,
             "target": now["plan"]["recall"] or (DEFAULT_RECALL if now["plan"]["shortlist"] is None else None),
             "read_only": service.settings.read_only,

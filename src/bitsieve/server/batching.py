@@ -6,6 +6,7 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 from bitsieve.errors import InputError
+from bitsieve.server import dates
 from bitsieve.server.counters import Counters
 from bitsieve.server.messages import Found, unpacked
 from bitsieve.server.settings import MAX_QUERIES
@@ -33,8 +34,9 @@ class _Waiter(NamedTuple):
 class Batcher:
     """Never waits for more: a batch is what came in this turn of the loop, or during the last batch."""
 
-    def __init__(self, counters: Counters) -> None:
-        self._counters = counters
+    def __init__(self, counters: Counters, local: bool) -> None:
+        # However quick a cluster's last search was, the next may wait a minute for a shard.
+        self._counters, self._inline_seconds = counters, _INLINE_SECONDS if local else 0
         self._waiting: dict[Lane, list[_Waiter]] = {}
         self._seconds_a_query: dict[int, float] = {}  # by hash, so as to keep no index or filter alive
         self._tasks: set[asyncio.Task[None]] = set()
@@ -58,7 +60,7 @@ class Batcher:
             while taken < len(waiting) and (not taken or count + waiting[taken].rows <= MAX_QUERIES):
                 count, taken = count + waiting[taken].rows, taken + 1
             batch, waiting[:taken] = waiting[:taken], []
-            if count * self._seconds_a_query.get(key, 1) < _INLINE_SECONDS:
+            if count * self._seconds_a_query.get(key, 1) < self._inline_seconds:
                 outcomes = self._run(lane, options, batch)
             else:
                 outcomes = await asyncio.wrap_future(self._pool.submit(self._run, lane, options, batch))
@@ -76,6 +78,13 @@ class Batcher:
         queries, start = unpacked(b"".join([waiter.queries for waiter in batch]), lane.dim), perf_counter()
         try:
             hits = lane.target.search(queries[0] if len(queries) == 1 else queries, **options)
+            vectors = None if hits.vectors is None else hits.vectors.tolist()
+            columns: list[Any] = [
+                hits.ids.tolist(),
+                hits.scores.tolist(),
+                dates.tagged(hits.metadata),
+                vectors,
+            ]
         except Exception as error:
             if len(batch) > 1 and isinstance(error, InputError):  # one bad query must not fail the others
                 return [self._run(lane, options, [waiter])[0] for waiter in batch]
@@ -83,11 +92,6 @@ class Batcher:
         if len(self._seconds_a_query) > _KNOWN_COSTS:
             self._seconds_a_query.clear()
         self._seconds_a_query[hash(lane)] = (perf_counter() - start) / max(len(queries), 1)
-        columns: list[Any] = [hits.ids.tolist(), hits.scores.tolist(), None, None]
-        if options.get("metadata"):
-            columns[2] = hits.metadata
-        if options.get("vectors"):
-            columns[3] = hits.vectors.tolist()
         if len(queries) == 1:
             columns = [None if column is None else [column] for column in columns]
         outcomes: list[Found | Exception] = []

@@ -30,10 +30,9 @@ class Counters:
 
     def __init__(self, folder: Path) -> None:
         self._folder, draft = folder, folder / uuid.uuid4().hex
-        with open(draft, "w+b") as file:
-            file.truncate(_LAYOUT.itemsize)
+        draft.write_bytes(bytes(_LAYOUT.itemsize))
+        with open(draft.rename(draft.with_suffix(".counts")), "r+b") as file:
             self._values: Any = memoryview(mmap.mmap(file.fileno(), 0)).cast("d")
-        draft.rename(draft.with_suffix(".counts"))
 
     def count(self, kind: str, status: int, seconds: float) -> None:
         self._values[_STATUSES[kind] + status] += 1

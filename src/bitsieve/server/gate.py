@@ -1,6 +1,7 @@
 """The outermost ASGI layer: admits, measures, and answers `POST /search` without the framework."""
 
 import asyncio
+from collections.abc import Callable
 from time import perf_counter
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -18,17 +19,20 @@ _BUSY = "the server is busy; try again shortly"
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, service: Service) -> None:
+    def __init__(self, app: ASGIApp, service: Service, start_monitor: Callable[[], None]) -> None:
         self._app, self._service, self._access = app, service, Access(service.settings)
         # Apart, so that writes that wait for a compaction shut out neither searches nor health checks.
         most = service.settings.max_pending
         self._places = {"search": most, "data": max(1, most // 4), "status": max(16, most // 4)}
-        self._room = MAX_HELD_BYTES
+        self._room, self._start_monitor = MAX_HELD_BYTES, start_monitor
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         start, path, headers = perf_counter(), scope["path"], dict(scope["headers"])
+        if scope.get("root_path"):  # mounted in another application, which passes on no lifespan
+            path = path.removeprefix(scope["root_path"])
+            self._start_monitor()
         kind = "status" if scope["method"] != "POST" else "search" if path == "/search" else "data"
         held, answer = 0, None
         self._places[kind] -= 1

@@ -1,7 +1,6 @@
 """The background threads. One worker leads: it measures quality and keeps the history for all."""
 
 import contextlib
-import fcntl
 import threading
 import time
 from collections.abc import Callable
@@ -15,6 +14,7 @@ from bitsieve.server.quality import Judged, Quality
 from bitsieve.server.sampling import HAND_OVER_SECONDS
 from bitsieve.server.service import Service
 from bitsieve.server.wire import log
+from bitsieve.store import system
 
 POINT_SECONDS = 2.0
 MAX_POINTS = 600
@@ -38,15 +38,16 @@ class Monitor:
 
     def figures(self) -> dict[str, Any]:
         """The leader's latest, unless they are of a model that has been swapped out."""
-        figures, service = board.read(self._folder / "figures", {}), self._service
-        return figures if figures.get("model") == service.space_of(service.spaces.active())[0] else {}
+        figures = board.read(self._folder / "figures", {})
+        return figures if figures.get("model") == self._service.spaces.active().model else {}
 
     def history(self) -> list[dict[str, Any]]:
         return board.read(self._folder / "history", [])
 
     def start(self) -> None:
-        self._lead = open(self._folder / "lead", "ab")  # noqa: SIM115  (held until `stop`)
-        self._repeat(self._take_part, HAND_OVER_SECONDS)
+        if not self._threads:
+            self._lead = open(self._folder / "lead", "ab")  # noqa: SIM115  (held until `stop`)
+            self._repeat(self._take_part, HAND_OVER_SECONDS)
 
     def stop(self) -> None:
         self._stop.set()
@@ -74,11 +75,7 @@ class Monitor:
 
     def _take_part(self) -> None:
         self._service.sampler.hand_over()
-        if not self._leading:
-            try:  # the system frees the lock when the leader dies
-                fcntl.flock(self._lead, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return
+        if not self._leading and system.lock(self._lead, wait=False):  # freed when the leader dies
             self._take_lead()
 
     def _take_lead(self) -> None:
@@ -104,8 +101,7 @@ class Monitor:
     def _publish(self) -> None:
         quality = self._current()
         spent = {"cpu_seconds": self._budget.cpu_seconds, "bytes_read": self._budget.bytes_read}
-        model = self._service.space_of(quality.index)[0]
-        board.post(self._folder / "figures", quality.figures | spent | {"model": model})
+        board.post(self._folder / "figures", quality.figures | spent | {"model": quality.index.model})
 
     def _record(self) -> None:
         (then, before), now, totals = self._last, time.time(), self._service.counters.totals()

@@ -10,6 +10,7 @@ from bitsieve.index.audit import audit, drift
 from bitsieve.index.index import Index
 from bitsieve.readers import read_ids, read_matrix, read_qrels
 from bitsieve.relevance import mean_ndcg
+from bitsieve.server import dates
 from bitsieve.server.budget import BURST_BYTES, Budget
 from bitsieve.server.messages import matrix
 from bitsieve.server.sampling import SAMPLE_SIZE, Sample
@@ -34,7 +35,7 @@ def load_judged(settings: Settings, index: Any) -> Judged | None:
     if settings.queries is None or settings.qrels is None:
         return None
     names = None if settings.query_ids is None else read_ids(settings.query_ids).to_pylist()
-    judged = Judged(index.info()["model"], read_matrix(settings.queries), read_qrels(settings.qrels), names)
+    judged = Judged(index.model, read_matrix(settings.queries), read_qrels(settings.qrels), names)
     mean_ndcg(index.search(judged.queries, k=10).ids, judged.qrels, names)
     return judged
 
@@ -43,21 +44,19 @@ class Quality:
     """Figures for one model's index. A swap starts them afresh."""
 
     def __init__(self, index: Any, budget: Budget, judged: Judged | None) -> None:
-        self.index, self._budget, self._info = index, budget, index.info()
-        self._judged = judged if judged and judged.model == self._info["model"] else None
+        self.index, self._budget = index, budget
+        self._judged = judged if judged and judged.model == self.index.model else None
         self._recalls: deque[tuple[float, float]] = deque(maxlen=WINDOW)
         self._judged_version = None
         self.figures: dict[str, Any] = {}
 
     def measure_recall(self, samples: list[Sample]) -> None:
-        samples, info = (
-            [sample for sample in samples if sample.model == self._info["model"]],
-            self.index.info(),
-        )
+        samples = [sample for sample in samples if sample.model == self.index.model]
+        info = self.index.info()
         if not samples or info["plan"]["rescore"] is None:
             return
         queries = matrix([sample.query for sample in samples], info["dim"])
-        settings = [sample.settings for sample in samples]
+        settings = [dates.untagged(sample.settings) for sample in samples]
         if not self._recalls and info["disk_bytes"] > 0.8 * BURST_BYTES:
             # An exact pass will take minutes. Until it ends, a far deeper search stands in for it.
             deep = {"shortlist": max(2000, 20 * max(each["k"] for each in settings)), "probes": 512}
@@ -82,8 +81,9 @@ class Quality:
         for query, each in zip(queries, settings):
             start, scope = time.perf_counter(), {name: each[name] for name in ("k", "where") if name in each}
             found, truth = self.index.search(query, **each), self.index.search(query, **scope, **reference)
-            if len(truth.ids):
-                recalls.append((np.nan, float(np.isin(truth.ids, found.ids).mean())))
+            if len(truth.ids) and len(found.ids):
+                tied = np.isclose(found.scores, truth.scores[-1], rtol=1e-6, atol=0)
+                recalls.append((np.nan, float((np.isin(found.ids, truth.ids) | tied).mean())))
                 if not self._recalls:
                     self._report(recalls, exact="recall" in reference)
             self._budget.pace(bytes_a_query, elsewhere=time.perf_counter() - start)
@@ -104,8 +104,8 @@ class Quality:
 
     def measure_rows(self) -> None:
         """Drift and nDCG, which change only with a commit."""
-        version = self.index.info().get("version")
-        if version is not None and version == self._judged_version:
+        version = self.index.info()["version"]
+        if version == self._judged_version:
             return
         if isinstance(self.index, Index):
             self.figures |= {"drift": None, "unfitted": None} | drift(self.index)

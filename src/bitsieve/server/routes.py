@@ -8,18 +8,13 @@ from bitsieve.errors import InputError, ModelError
 from bitsieve.index.index import Index
 from bitsieve.index.migration import Migration
 from bitsieve.plan import Plan
+from bitsieve.server import dates
 from bitsieve.server import messages as m
 from bitsieve.server.api import JSON, Api
 from bitsieve.server.messages import matrix, shallow
 from bitsieve.server.service import Service
 from bitsieve.server.settings import MAX_RESULTS
 from bitsieve.text.indexing import TEXT_COLUMNS
-
-
-def _method(index: Any, name: str) -> Any:
-    if not hasattr(index, name):
-        raise InputError(f"this kind of index cannot {name}")
-    return getattr(index, name)
 
 
 def _plan(fields: dict[str, Any] | None) -> Plan | None:
@@ -48,13 +43,13 @@ def add_row_routes(api: Api, service: Service) -> None:
             raise InputError("give either vectors or texts")
 
         def store(index: Any) -> m.Written:
-            records = shallow(body.metadata)
+            records = dates.untagged(shallow(body.metadata))
             if body.texts is None:
-                vectors = matrix(body.vectors or [], service.space_of(index)[1])
+                vectors = matrix(body.vectors or [], index.dim)
             else:
                 vectors = service.embed(index, body.texts, as_queries=False)
                 records = _with_texts(index, body.texts, records)
-            return m.Written(_method(index, verb)(vectors, ids=body.ids, metadata=records).tolist())
+            return m.Written(getattr(index, verb)(vectors, ids=body.ids, metadata=records).tolist())
 
         if body.texts is not None and body.model is None:
             return service.on_active(store)
@@ -73,18 +68,19 @@ def add_row_routes(api: Api, service: Service) -> None:
     @api.route("POST", "/delete", writes=True)
     def delete(body: m.Delete) -> m.Count:
         """Delete by ids or by filter, and count the rows deleted."""
-        where = {} if body.where is None else {"where": body.where}
-        return m.Count(service.on_active(lambda index: index.delete(body.ids, **where)))
+        return m.Count(
+            service.on_active(lambda index: index.delete(body.ids, where=dates.untagged(body.where)))
+        )
 
     @api.route("POST", "/get")
     def get(body: m.Get) -> m.Rows:
         """The stored vectors and metadata. An unknown id gets 404."""
 
         def rows(index: Any) -> m.Rows:
-            model, dim = service.space_of(index)
-            m.check_returned(len(body.ids), dim)
-            records = index.get_metadata(body.ids) if hasattr(index, "get_metadata") else [{}] * len(body.ids)
-            return m.Rows(index.get(body.ids).tolist(), records, model)
+            m.check_returned(len(body.ids), index.dim)
+            return m.Rows(
+                index.get(body.ids).tolist(), dates.tagged(index.get_metadata(body.ids)), index.model
+            )
 
         return service.on_active(rows)
 
@@ -96,20 +92,20 @@ def add_row_routes(api: Api, service: Service) -> None:
     @api.route("POST", "/compact", writes=True)
     def compact() -> dict[str, Any]:
         """Give back the space of deleted rows. Searches go on, and writes wait."""
-        service.on_active(lambda index: _method(index, "compact")())
+        service.on_active(lambda index: index.compact())
         return info()
 
     @api.route("POST", "/recompress", writes=True)
     def recompress(body: m.Recompress) -> dict[str, Any]:
         """Encode the stored rows again. Searches go on, and writes wait."""
-        service.on_active(lambda index: _method(index, "recompress")(_plan(body.plan)))
+        service.on_active(lambda index: index.recompress(_plan(body.plan)))
         return info()
 
 
 def add_migration_routes(api: Api, service: Service) -> None:
     def migration(*arguments: Any, **options: Any) -> Migration:
         if not isinstance(index := service.spaces.active(), Index):
-            raise InputError("this kind of index cannot migrate over HTTP")
+            raise InputError("a sharded index migrates through `bitsieve cluster`, not over HTTP")
         return index.migrate(*arguments, **options)
 
     @api.route("POST", "/migration", writes=True)
@@ -138,7 +134,7 @@ def add_migration_routes(api: Api, service: Service) -> None:
         current, first = migration(), next(iter(body.old_vectors), b"\0" * 4)
         old_dim = max(1, len(first) // 4 if isinstance(first, bytes) else len(first))  # the index checks it
         old, new = matrix(body.old_vectors, old_dim), matrix(body.new_vectors, current.dim)
-        current.upsert(old, new, ids=body.ids, metadata=shallow(body.metadata))
+        current.upsert(old, new, ids=body.ids, metadata=dates.untagged(shallow(body.metadata)))
         return m.Count(len(body.ids))
 
     def step(name: str) -> dict[str, Any]:

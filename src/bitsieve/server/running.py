@@ -2,13 +2,11 @@
 
 import contextlib
 import functools
-import gc
 import multiprocessing
 import os
 import signal
 import socket
 import sys
-import tempfile
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -16,9 +14,11 @@ from typing import Any
 
 import uvicorn
 from threadpoolctl import threadpool_limits
+from uvicorn.config import STARTUP_FAILURE
 from uvicorn.supervisors import Multiprocess
 
 from bitsieve.errors import Error, InputError
+from bitsieve.server import board, memory
 from bitsieve.server.app import create_app
 from bitsieve.server.gate import Gate
 from bitsieve.server.quality import Judged, load_judged
@@ -29,12 +29,14 @@ SHUTDOWN_SECONDS = 60
 
 def serve(open_index: Callable[[], Any], settings: Settings, port: int = 8000, workers: int = 1) -> None:
     """Serve until SIGTERM or SIGINT. Each worker calls `open_index`, which must be picklable."""
-    # Uvicorn raises the signal again once it has drained, and the default action would skip our cleanup.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    memory.keep_flat()
     with contextlib.ExitStack() as stack:
         listener = stack.enter_context(_listen(settings.host, port))
         index = stack.enter_context(contextlib.closing(open_index()))
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="bitsieve-")))
+        # Uvicorn raises the signal again once it has drained. The default action would skip our cleanup,
+        # and the one that opening a cluster installs would exit with an error.
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+        folder = stack.enter_context(board.private_folder())
         shared = settings, folder, load_judged(settings, index)
         config = uvicorn.Config(
             functools.partial(_app, index, *shared)
@@ -56,13 +58,12 @@ def serve(open_index: Callable[[], Any], settings: Settings, port: int = 8000, w
         print(f"Serving on http://{host}:{listener.getsockname()[1]}", file=sys.stderr, flush=True)
         if workers > 1:
             index.close()  # or this process would keep files that compaction has replaced
-            Multiprocess(config, sockets=[listener]).run()
-            return
-        server = uvicorn.Server(config)
-        with contextlib.suppress(KeyboardInterrupt):
-            server.run([listener])
-        if not server.started:
-            raise Error("the server did not start")
+            (supervisor := Multiprocess(config, sockets=[listener])).run()
+            if any(worker.exitcode == STARTUP_FAILURE for worker in supervisor.processes):
+                raise Error("a worker could not start")
+        else:
+            with contextlib.suppress(KeyboardInterrupt):
+                uvicorn.Server(config).run([listener])
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -75,7 +76,7 @@ def _listen(host: str, port: int) -> socket.socket:
 def _app(index: Any, settings: Settings, folder: Path, judged: Judged | None) -> Gate:
     threadpool_limits(1)  # BLAS threads would spend CPU time that the monitor's budget cannot see
     app = create_app(index, settings, folder, judged)
-    gc.freeze()  # a full collection of Numba's objects would stall a request for a tenth of a second
+    memory.collect_promptly()
     return app
 
 
@@ -87,4 +88,9 @@ def _worker_app(open_index: Callable[[], Any], *shared: Any) -> Gate:
             os.kill(os.getpid(), signal.SIGTERM)
 
     threading.Thread(target=follow_parent, daemon=True).start()
-    return _app(open_index(), *shared)
+    memory.keep_flat()
+    try:
+        return _app(open_index(), *shared)
+    except Error as error:  # after any other exit, Uvicorn would start this worker again for ever
+        print(f"error: {error}", file=sys.stderr, flush=True)
+        os._exit(STARTUP_FAILURE)  # at once: a health check that it missed would wait out its timeout

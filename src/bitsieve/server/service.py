@@ -5,13 +5,16 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from msgspec.structs import astuple
 
+from bitsieve.cluster.spaces import ClusterSpaces
 from bitsieve.errors import InputError, ModelError
 from bitsieve.index.index import Index
 from bitsieve.index.spaces import Spaces
+from bitsieve.server import dates
 from bitsieve.server.batching import Batcher, Lane
 from bitsieve.server.counters import Counters
 from bitsieve.server.messages import Found, Search, check_returned, packed
@@ -23,38 +26,15 @@ from bitsieve.text import embedder_of
 Result = TypeVar("Result")
 
 
-class OneModel:
-    """`Spaces` for anything else that has an index's methods."""
-
-    def __init__(self, index: Any, swapped: bool) -> None:
-        self._index, self.info, self._swapped = index, index.info(), swapped
-
-    def active(self) -> Any:
-        return self._index
-
-    def of(self, model: str | None) -> Any:
-        if model is None and self._swapped:
-            raise ModelError(f"name your vectors' model: it has changed, to {self.info['model']!r}")
-        if model not in (None, self.info["model"]):
-            raise ModelError(f"the index holds vectors of model {self.info['model']!r}, not of {model!r}")
-        return self._index
-
-
 class Service:
     def __init__(self, index: Any, settings: Settings, folder: Path) -> None:
         self.opened, self.settings, self.folder = index, settings, folder
-        self.spaces = Spaces(index) if isinstance(index, Index) else OneModel(index, settings.swapped)
+        self.spaces = Spaces(index) if isinstance(index, Index) else ClusterSpaces(index)
         self.counters, self.sampler = Counters(folder), Sampler(folder)
-        self._batcher = Batcher(self.counters)
+        self._batcher = Batcher(self.counters, local=isinstance(index, Index))
         self._embedding = ThreadPoolExecutor(1, thread_name_prefix="bitsieve-embed")
         self.writer = ThreadPoolExecutor(1, thread_name_prefix="bitsieve-write")
-        self._embedder: tuple[Any, Any] = (None, None)
-
-    def space_of(self, index: Any) -> tuple[str | None, int]:
-        """The model and its width."""
-        if isinstance(self.spaces, OneModel):
-            return self.spaces.info["model"], self.spaces.info["dim"]
-        return index.model, index.dim
+        self._embedders: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
     def on_active(self, work: Callable[[Any], Result]) -> Result:
         """For work that suits any model: if a swap gets in its way, it runs again."""
@@ -66,21 +46,18 @@ class Service:
                 raise
             return self.on_active(work)
 
-    def embedder(self, index: Any) -> Any:
-        if self._embedder[0] is not index:
-            self._embedder = index, embedder_of(index) if hasattr(index, "properties") else None
-        return self._embedder[1]
-
     def embed(self, index: Any, texts: list[str], as_queries: bool) -> np.ndarray:
-        if (embedder := self.embedder(index)) is None:
+        if index not in self._embedders:  # two models serve during a migration
+            self._embedders[index] = embedder_of(index)
+        if (embedder := self._embedders[index]) is None:
             raise InputError("this index has no embedder, so send vectors and not text")
         if not texts:
-            return np.empty((0, self.space_of(index)[1]), "<f4")
+            return np.empty((0, index.dim), "<f4")
         return np.asarray((embedder.queries if as_queries else embedder.documents)(texts), "<f4")
 
     def warm_up(self) -> None:
         """Compile the kernel and load the codes before the first request has to."""
-        self.on_active(lambda index: index.search(np.ones(self.space_of(index)[1], np.float32), k=10))
+        self.on_active(lambda index: index.search(np.ones(index.dim, np.float32), k=10))
 
     async def search(self, body: bytes) -> bytes:
         request = decode(body, Search)
@@ -91,7 +68,7 @@ class Service:
             found = await self._search_text(request)
         else:
             index = self.spaces.of(request.model)
-            found = await self._submit(index, request, packed(vectors, self.space_of(index)[1]))
+            found = await self._submit(index, request, packed(vectors, index.dim))
         if request.vectors is None and request.texts is None:
             found = Found(*[column and column[0] for column in astuple(found)])
         return encode(found)
@@ -108,7 +85,7 @@ class Service:
             return await self._search_text(request)
 
     async def _submit(self, index: Any, request: Search, queries: bytes) -> Found:
-        model, dim = self.space_of(index)
+        model, dim = index.model, index.dim
         if request.where is not None and len(encode(request.where)) > MAX_FILTER_BYTES:
             raise InputError(f"a search's filter may have {MAX_FILTER_BYTES:,} bytes")
         results = len(queries) // (4 * dim) * request.k
@@ -122,7 +99,10 @@ class Service:
         if request.with_vectors:
             check_returned(results, dim)
             options = options | {"vectors": True}
-        found = await self._batcher.submit(Lane(index, dim, encode(options)), options, queries)
+        lane = Lane(index, dim, encode(options))
+        if dates.MARK in lane.options:
+            options = dates.untagged(options)
+        found = await self._batcher.submit(lane, options, queries)
         if self.settings.monitor_cpu:
             self.sampler.offer(model, settings, queries, 4 * dim)
         return found

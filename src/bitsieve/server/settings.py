@@ -38,7 +38,6 @@ class Settings:
     token: str | None = None
     allowed_hosts: tuple[str, ...] = ()
     read_only: bool = False
-    swapped: bool = False  # the model has changed; only an `Index` knows that of itself
     max_pending: int = 256  # searches in one worker; other requests get a quarter as many places
     monitor_cpu: float = 0.02  # share of one core; 0 turns the quality monitor off
     monitor_disk: int = 50_000_000  # bytes a second

@@ -48,5 +48,5 @@ def problem(error: Exception, index: Any) -> tuple[int, bytes]:
         log.error("a request failed", exc_info=error)
     if not isinstance(error, errors.Error):
         return status, encode(Problem("the server could not do this; its log has the cause"))
-    message = str(error).replace(str(index.path), "the index") if hasattr(index, "path") else str(error)
+    message = str(error).replace(str(index.path), "the index")
     return status, encode(Problem(message, type(error).__name__))

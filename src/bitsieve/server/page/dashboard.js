@@ -11,7 +11,7 @@
   const wholeNumbers = (_, value, { source } = {}) =>
     /^-?\d+$/.test(source) && !Number.isSafeInteger(value) ? JSON.rawJSON(source) : value;
   const parse = (text) => JSON.parse(text, wholeNumbers);
-  const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value));
+  const asText = (value) => [value, value?.$date].find((each) => typeof each === "string") ?? JSON.stringify(value);
 
   async function ask(path, body) {
     const request = { headers: token ? { Authorization: `Bearer ${token}` } : {} };
