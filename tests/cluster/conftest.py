@@ -1,9 +1,12 @@
 """One real Ray of three nodes, on loopback, for all of these tests."""
 
 import os
+import shutil
 
 import pytest
+from cluster.corpus import PATIENT, documents, write_parts
 
+import bitsieve
 from bitsieve.cluster.runtime import PRIVATE_NODE, private_start
 
 
@@ -43,3 +46,25 @@ def nodes():
     started.ray.shutdown()
     for name in os.environ.keys() - before.keys():
         del os.environ[name]
+
+
+@pytest.fixture(scope="package")
+def built(nodes, tmp_path_factory):
+    """For tests that write nothing."""
+    folder = tmp_path_factory.mktemp("built")
+    source = write_parts(folder / "parts", documents(), 3)
+    cluster = bitsieve.cluster.build(folder / "docs", source, shards=2, model="old", **PATIENT)
+    yield cluster
+    cluster.stop()
+
+
+@pytest.fixture
+def files(built, tmp_path):
+    return shutil.copytree(built.path, tmp_path / "docs")
+
+
+@pytest.fixture
+def copy(files):
+    cluster = bitsieve.cluster.open(files, **PATIENT)
+    yield cluster
+    cluster.stop()

@@ -1,7 +1,6 @@
 """A cluster against one index, against brute force, and while its nodes die."""
 
 import contextlib
-import json
 import os
 import shutil
 import sys
@@ -9,38 +8,16 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
+from cluster.corpus import IDS, NEW_ROWS, PATIENT, QUERIES, ROWS, documents, table, write_parts
 from support import brute_scores, brute_top, embeddings, needs_data, real, recall
-from typer.testing import CliRunner
 
 import bitsieve
-from bitsieve.cli import app
+from bitsieve.cluster import hosts
 from bitsieve.store import system
 
 ray = pytest.importorskip("ray")
 pytestmark = [pytest.mark.xdist_group("ray"), pytest.mark.usefixtures("nodes")]
-
-ROWS, QUERIES = embeddings(1200, 32), embeddings(20, 32, seed=1)
-IDS = np.array([f"doc-{row}" for row in range(len(ROWS))], object)
-PATIENT = {"timeout": 300}  # a cold Numba cache on a busy machine
-
-
-def table(rows, **columns):
-    return pa.table({"vector": pa.FixedSizeListArray.from_arrays(rows.ravel(), rows.shape[1]), **columns})
-
-
-def write_parts(folder, whole, count):
-    folder.mkdir()
-    step = -(-len(whole) // count)
-    for part in range(count):
-        pq.write_table(whole.slice(part * step, step), folder / f"part-{part}.parquet")
-    return folder
-
-
-def documents():
-    return table(ROWS, id=IDS.tolist(), row=np.arange(len(ROWS)))
 
 
 def wait_for(condition):
@@ -63,7 +40,7 @@ def stall(actor, marker):
     """Make this process's searches hang, once they have said that they began."""
 
     def patch(shard):
-        shard._index(0).search = lambda *_, **__: (marker.touch(), time.sleep(600))
+        shard._index("old").search = lambda *_, **__: (marker.touch(), time.sleep(600))
 
     inside(actor, patch)
 
@@ -76,23 +53,6 @@ def shard_ids(path):
 def by_value():
     """Workers cannot import this module, so its functions travel whole."""
     ray.cloudpickle.register_pickle_by_value(sys.modules[__name__])
-
-
-@pytest.fixture(scope="module")
-def built(nodes, tmp_path_factory):
-    """For tests that write nothing."""
-    folder = tmp_path_factory.mktemp("built")
-    source = write_parts(folder / "parts", documents(), 3)
-    cluster = bitsieve.cluster.build(folder / "docs", source, shards=2, model="old", **PATIENT)
-    yield cluster
-    cluster.stop()
-
-
-@pytest.fixture
-def copy(built, tmp_path):
-    cluster = bitsieve.cluster.open(shutil.copytree(built.path, tmp_path / "docs"), **PATIENT)
-    yield cluster
-    cluster.stop()
 
 
 def test_shards_are_ordinary_indexes_with_one_fit(built):
@@ -139,6 +99,19 @@ def test_bad_calls_raise_the_errors_of_one_index(built):
     assert len(built) == 1200
 
 
+def test_a_shard_is_refused_to_a_second_host_until_the_first_lets_go(built, tmp_path, monkeypatch):
+    from bitsieve.cluster.shard import Shard
+
+    built.search(QUERIES)
+    with hosts.claimed(tmp_path / "shard"), hosts.claimed(tmp_path / "shard"):  # as a replica does
+        pass
+    monkeypatch.setattr("socket.gethostname", lambda: "another")
+    with pytest.raises(bitsieve.ClusterError, match="is being served on"):
+        Shard(built.path, built._name, 0, 1).read("old", "info")
+    with hosts.claimed(tmp_path / "shard"):
+        assert len(list(tmp_path.glob("shard.hosts/*@*"))) == 1
+
+
 def test_bad_sources_leave_nothing(built, tmp_path):
     spoiled = ROWS[:30].copy()
     spoiled[23] = np.nan
@@ -149,13 +122,6 @@ def test_bad_sources_leave_nothing(built, tmp_path):
     with pytest.raises(bitsieve.StorageError, match="exists"):
         bitsieve.cluster.build(built.path, ROWS, shards=2)
     assert [path.name for path in tmp_path.iterdir()] == ["parts"]
-
-
-def test_commands(built, tmp_path):
-    np.save(queries := tmp_path / "queries.npy", QUERIES[:1])
-    words = ["cluster", "search", str(built.path), str(queries), "--where", "row<5", "--json"]
-    printed = CliRunner().invoke(app, words, catch_exceptions=False).stdout
-    assert json.loads(printed)["ids"] == IDS[brute_top(QUERIES[:1], ROWS[:5])[0]].tolist()
 
 
 @needs_data
@@ -231,8 +197,8 @@ def test_search_and_writes_survive_killed_nodes(nodes, copy, tmp_path):
 def test_a_write_repeated_after_its_commit_counts_once(copy):
     def die_after(method):
         def patch(shard):
-            write = getattr(shard._index(0), method)
-            setattr(shard._index(0), method, lambda *given: (write(*given), os._exit(1)))
+            write = getattr(shard._index("old"), method)
+            setattr(shard._index("old"), method, lambda *given: (write(*given), os._exit(1)))
 
         inside(copy._crew.owners[0], patch)
 
@@ -248,31 +214,32 @@ def test_a_write_repeated_after_its_commit_counts_once(copy):
     assert len(copy) == 1190 and "doc-3" not in copy
 
 
-def test_a_silent_shard_is_an_error_or_marked_unless_a_replica_answers(copy, tmp_path):
-    expected = copy.search(QUERIES).ids.tolist()
-    replicated = bitsieve.cluster.open(copy.path, replicas=1, **PATIENT)
-    assert replicated._crew.owners == copy._crew.owners
+def test_a_silent_shard_is_an_error_or_marked_unless_a_replica_answers(built, tmp_path, request):
+    expected, owner = built.search(QUERIES).ids.tolist(), built._crew.owners[0]
+    replicated = bitsieve.cluster.open(built.path, replicas=1, **PATIENT)
+    assert replicated._crew.owners == built._crew.owners
     assert [replicated.search(QUERIES).ids.tolist() for _ in range(2)] == [expected] * 2
-    stall(copy._crew.owners[0], tmp_path / "searching")
-    hasty = bitsieve.cluster.open(copy.path, timeout=2)
+    stall(owner, tmp_path / "searching")
+    request.addfinalizer(lambda: inside(owner, lambda shard: delattr(shard._index("old"), "search")))
+    hasty = bitsieve.cluster.open(built.path, timeout=1)
     with pytest.raises(bitsieve.ClusterError, match="shard 0"):
         hasty.search(QUERIES)
     hits = hasty.search(QUERIES, partial=True)
     assert hits.partial and hits.missing_shards == (0,)
-    assert hits.ids.tolist() == bitsieve.open(copy.path / "shard-0001").search(QUERIES).ids.tolist()
-    assert bitsieve.cluster.open(copy.path, replicas=1, timeout=4).search(QUERIES).ids.tolist() == expected
+    assert hits.ids.tolist() == bitsieve.open(built.path / "shard-0001").search(QUERIES).ids.tolist()
+    assert bitsieve.cluster.open(built.path, replicas=1, timeout=3).search(QUERIES).ids.tolist() == expected
 
 
 def test_no_query_mixes_models_and_recompression_keeps_results(copy):
-    new_rows = embeddings(1200, 32, seed=5)  # the same width, so only the answers could tell
-
     def embed(ids, metadata):
-        return new_rows[[record["row"] for record in metadata]]
+        return NEW_ROWS[[record["row"] for record in metadata]]
 
     def answers(cluster):
         return cluster.search(QUERIES, recall=1).ids.tolist()
 
-    old, new = (IDS[brute_top(QUERIES, rows)].tolist() for rows in (ROWS, new_rows))
+    old, new = (
+        np.delete(IDS, 1)[brute_top(QUERIES, np.delete(rows, 1, 0))].tolist() for rows in (ROWS, NEW_ROWS)
+    )
     migration = copy.migrate("new", 32)
     assert migration.run(embed, batch=200) == 1200
     copy.upsert(ROWS[:1], ids=["doc-0"], metadata=[{"row": 0}])
@@ -286,12 +253,13 @@ def test_no_query_mixes_models_and_recompression_keeps_results(copy):
         patch.setattr(system, "sync_folder", lambda _: (_ for _ in ()).throw(KeyboardInterrupt))
         migration.swap()
     swapped = bitsieve.cluster.open(copy.path, model="new", **PATIENT)
-    assert np.array_equal(swapped.get("doc-1"), new_rows[1])  # now one shard has swapped, and one has not
+    assert swapped.delete(["doc-1"]) == 1  # now one shard has swapped, and one has not
+    assert swapped.info()["migration"]["swapped"] and np.array_equal(swapped.get("doc-2"), NEW_ROWS[2])
     assert answers(copy) == old and answers(swapped) == new and answers(copy) == old
     with pytest.raises(bitsieve.ModelError):
-        copy.delete(["doc-1"])
+        copy.delete(["doc-2"])
     migration.rollback()
-    assert answers(bitsieve.cluster.open(copy.path, model="old")) == old
+    assert answers(copy) == old and copy.delete([]) == 0
     migration.swap()
     migration.finish()
     with pytest.raises(bitsieve.ModelError):

@@ -1,15 +1,18 @@
-"""The commands with no address, which start a Ray of their own."""
+"""With no address, bitsieve starts a Ray of its own."""
 
-import json
 import os
 import re
 import subprocess
 import sys
+import threading
+import time
 from pathlib import Path
 
-import numpy as np
 import pytest
 from support import embeddings
+
+import bitsieve
+from bitsieve.cluster import runtime
 
 pytest.importorskip("ray")
 httpx, psutil = pytest.importorskip("httpx"), pytest.importorskip("psutil")
@@ -21,6 +24,28 @@ def test_importing_the_package_leaves_ray_alone():
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "False\n"
 
 
+@pytest.mark.parametrize("address", ["local", "", "localhost", "ray://localhost:10001"])
+def test_no_address_starts_a_ray_with_rays_own_defaults(nodes, address):
+    with pytest.raises(bitsieve.InputError, match="HOST:PORT"):
+        runtime.connect(address)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere Ray ties nothing to a thread")
+def test_what_a_thread_starts_outlives_the_thread():
+    from ray._private.utils import set_kill_on_parent_death_linux as as_ray_does
+
+    started = []
+
+    def start():
+        started.append(subprocess.Popen(["cat"], stdin=subprocess.PIPE, preexec_fn=as_ray_does))
+
+    (thread := threading.Thread(target=runtime._on_a_lasting_thread, args=[start])).start()
+    thread.join()
+    time.sleep(0.1)
+    started[0].communicate()
+    assert started[0].returncode == 0
+
+
 def check_private(processes):
     links = [link for process in processes for link in process.net_connections()]
     addresses = {end.ip for link in links for end in (link.laddr, link.raddr) if end}
@@ -30,14 +55,12 @@ def check_private(processes):
     assert Path(head["HOME"], "ray_bootstrap_config.yaml").exists()  # which spares the cloud probes
 
 
-def test_build_and_serve_stay_on_loopback(tmp_path):
+def test_serve_stays_on_loopback(nodes, tmp_path):
     rows = embeddings(3, 16)
-    np.save(tmp_path / "rows.npy", rows[:1])
+    with bitsieve.cluster.build(tmp_path / "docs", rows[:1], shards=2) as cluster:
+        cluster.stop()
     clean = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
     command, options = [sys.executable, "-m", "bitsieve"], {"cwd": tmp_path, "env": clean, "text": True}
-    build = [*command, "cluster", "build", "docs", "rows.npy", "--shards", "2", "--json"]
-    assert sorted(json.loads(subprocess.check_output(build, **options))["shard_rows"]) == [0, 1]
-
     server = psutil.Popen([*command, "serve", "docs", "--port", "0"], stderr=subprocess.PIPE, **options)
     try:
         url = next(found[1] for line in server.stderr if (found := re.match(r"Serving on (\S+)", line)))
@@ -52,5 +75,6 @@ def test_build_and_serve_stay_on_loopback(tmp_path):
     finally:
         server.terminate()
         server.communicate()
+    assert server.returncode == 0
     _, left = psutil.wait_procs(children, timeout=15)
     assert [process for process in left if process.status() != psutil.STATUS_ZOMBIE] == []

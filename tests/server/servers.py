@@ -30,8 +30,7 @@ def connect(url, **options):
 
 
 @contextlib.contextmanager
-def in_thread(index, **settings):
-    app = create_app(index, Settings(**settings))
+def running(app):
     server = uvicorn.Server(uvicorn.Config(app, port=0, log_config=None, ws="none", timeout_keep_alive=75))
     thread = threading.Thread(target=server.run, daemon=True)
     thread.start()
@@ -42,6 +41,10 @@ def in_thread(index, **settings):
     finally:
         server.should_exit = True
         thread.join()
+
+
+def in_thread(index, **settings):
+    return running(create_app(index, Settings(**settings)))
 
 
 @contextlib.contextmanager
@@ -73,17 +76,14 @@ def metrics(http):
 
 
 class Held:
-    """Only what the server asks of any index. Searches wait while `open` is clear."""
+    """Makes an index's searches wait while `open` is clear."""
 
     def __init__(self, index):
-        self._index, self.batches, self.open = index, [], threading.Event()
-        self.upsert, self.delete, self.get, self.info = index.upsert, index.delete, index.get, index.info
+        self._search, self._dim, self.batches, self.open = index.search, index.dim, [], threading.Event()
+        index.search = self.search
         self.open.set()
 
     def search(self, queries, **options):
-        self.batches.append(queries.size // self._index.dim)
+        self.batches.append(queries.size // self._dim)
         self.open.wait(60)
-        return self._index.search(queries, **options)
-
-    def __len__(self):
-        return len(self._index)
+        return self._search(queries, **options)

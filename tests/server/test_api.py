@@ -6,12 +6,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from server.servers import Held, eventually, in_thread, metrics
+from fastapi import FastAPI
+from manual import run_page, stand_ins
+from server.servers import Held, eventually, in_thread, metrics, running
 from support import brute_scores, brute_top, embeddings
 
 import bitsieve
 from bitsieve.client import Client, ServerError
 from bitsieve.server import service
+from bitsieve.server.app import create_app
 from bitsieve.server.settings import MAX_BODY_BYTES, Settings
 from bitsieve.text import Embedder, build
 
@@ -44,7 +47,7 @@ def test_writes_reach_the_index_and_errors_keep_their_class(client, index):
     np.testing.assert_array_equal(index.get(big), QUERIES[2])
     np.testing.assert_array_equal(client.get(big), QUERIES[2])
     assert client.search(QUERIES[2], 1).ids.tolist() == [big]
-    assert client.get_metadata([big]) == [{"day": "2020-01-02"}]
+    assert client.get_metadata([big]) == [{"day": datetime.date(2020, 1, 2)}]
     assert (client.delete([]), client.delete([big, -5]), client.delete(where={"group": 0})) == (0, 1, 600)
     assert len(client) == len(index) == 2402
     with pytest.raises(bitsieve.InputError):
@@ -80,6 +83,7 @@ def test_bad_requests_are_refused_and_write_nothing(http, index, tmp_path):
         ("/add", {"vectors": [file]}),
         ("/add", {"vectors": [ONE], "ids": [1.5]}),
         ("/add", {"vectors": [ONE], "metadata": [{"deep": nested(40)}]}),
+        ("/add", {"vectors": [ONE], "metadata": [{"day": {"$date": "soon"}}]}),
         ("/delete", {"ids": file}),
         ("/delete", {"where": {}}),
     ]
@@ -126,7 +130,7 @@ def test_token_and_read_only(index):
 
 def test_waiting_searches_share_a_batch_and_overload_is_refused(index):
     held = Held(index)
-    with in_thread(held, max_pending=8, monitor_cpu=0) as http, ThreadPoolExecutor(12) as pool:
+    with in_thread(index, max_pending=8, monitor_cpu=0) as http, ThreadPoolExecutor(12) as pool:
 
         def send(vector):
             return pool.submit(http.post, "/search", json={"vector": vector})
@@ -153,20 +157,39 @@ def test_a_bad_query_does_not_fail_its_batch(http):
     assert list(statuses) == [200, 400] * 40
 
 
-def test_any_object_with_an_indexs_methods_is_served_and_monitored(index):
-    with in_thread(Held(index)) as http, Client(str(http.base_url)) as client:
-        client.upsert(QUERIES[:1], ids=[7])
-        assert client.search(QUERIES).ids[0, 0] == 7
-        assert eventually(lambda: metrics(http).get("bitsieve_recall")) > 0.8
-        assert http.post("/migration", json={"model": "new", "dim": 8}).status_code == 400
+def test_times_compare_as_times_across_zones(client, http):
+    noon = datetime.datetime(2020, 1, 2, 12, tzinfo=datetime.UTC)
+    earlier = datetime.datetime.fromisoformat("2020-01-02T17:00+06:00")  # though later as text
+    client.upsert(QUERIES[:2], ids=[0, 1], metadata=[{"at": earlier}, {"at": noon}])
+    hits = client.search(ONE, where={"at": {"$lt": noon}}, metadata=True)
+    assert hits.ids.tolist() == [0] and hits.metadata == [{"at": earlier}]
+    assert eventually(lambda: metrics(http).get("bitsieve_recall")) == 1
+    assert client.delete(where={"at": {"$gt": earlier}}) == 1
 
 
-def test_another_kind_of_index_asks_for_the_model_after_a_swap(index):
-    with in_thread(Held(index), swapped=True) as http:
-        answers = [
-            http.post("/search", json={"vector": ONE, "model": name}) for name in (None, "other", "old")
-        ]
-    assert [answer.status_code for answer in answers] == [409, 409, 200]
+def test_a_mounted_server_keeps_its_token_and_its_monitor(index):
+    outer, inner = FastAPI(openapi_url=None), create_app(index, Settings(token="secret"))
+    outer.mount("/docs", inner)  # the prefix of the pages that need no token
+    with running(outer) as http:
+        http.base_url = http.base_url.join("/docs")
+        assert [http.get(path).status_code for path in ("/health", "/info")] == [200, 401]
+        http.headers["Authorization"] = "Bearer secret"
+        http.post("/search", json={"vector": ONE}).raise_for_status()
+        assert metrics(http)["bitsieve_search_seconds_count"] == 1
+        eventually(lambda: "bitsieve_recall" in metrics(http))
+    with running(inner):  # whose lifespan ends the monitor
+        pass
+
+
+def test_the_manuals_examples(tmp_path):
+    def prepare():
+        names = stand_ins(dim=3)
+        bitsieve.build(
+            "docs.idx", "base.npy", ids=names["ids"], metadata=names["records"], model="mxbai-embed-large-v1"
+        ).close()
+        return names
+
+    assert len(run_page("serving.md", tmp_path, prepare)["hits"].ids) == 10
 
 
 def test_text_is_embedded_and_kept(tmp_path, monkeypatch):

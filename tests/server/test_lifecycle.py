@@ -1,7 +1,10 @@
 import itertools
 import json
+import platform
 import signal
 import socket
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,9 +16,10 @@ from support import brute_scores, embeddings
 
 import bitsieve
 from bitsieve.client import Client, ServerError
+from bitsieve.server.board import private_folder
 
 
-def test_killing_the_server_loses_no_acknowledged_write(index):
+def test_killing_the_server_loses_no_acknowledged_write(index, monkeypatch):
     vectors, acknowledged = embeddings(2000, 32, seed=2), []
     with in_process(index.path) as (process, http), Client(str(http.base_url)) as client:
 
@@ -35,6 +39,11 @@ def test_killing_the_server_loses_no_acknowledged_write(index):
             reopened.get([10_000 + row for row in acknowledged]), vectors[acknowledged]
         )
         assert reopened.check()["ok"]
+
+    monkeypatch.setattr("tempfile.tempdir", str(index.path.parent))
+    (left,) = index.path.parent.glob("bitsieve-*")
+    with private_folder() as first, private_folder():
+        assert first.exists() and not left.exists()
 
 
 def is_closed(http):
@@ -82,6 +91,28 @@ def test_workers_share_their_metrics_and_end_with_their_supervisor(index, rows):
             assert seen["bitsieve_recall"] > 0.8
         process.kill()
         eventually(lambda: is_closed(http))
+
+
+def test_workers_that_cannot_start_end_the_server_with_an_error(index):
+    next(index.path.glob("*.codes")).write_bytes(b"")
+    command = [sys.executable, "-m", "bitsieve", "serve", index.path, "--port", "0", "--workers", "2"]
+    ended = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert ended.returncode == 1 and ".codes has 0 bytes" in ended.stderr
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="this is about glibc's heaps")
+def test_threads_that_take_turns_do_not_each_keep_their_peak():
+    script = """if True:
+        from concurrent.futures import ThreadPoolExecutor
+        from bitsieve.server import memory
+        memory.keep_flat()
+        resident = lambda: int(open("/proc/self/status").read().partition("RssAnon:")[2].split()[0])
+        before, pools = resident(), [ThreadPoolExecutor(1) for _ in range(6)]
+        for pool in pools:
+            pool.submit(lambda: len(b"x" * 20_000_000)).result()
+        print(1024 * (resident() - before))
+    """
+    assert int(subprocess.check_output([sys.executable, "-c", script])) < 20_000_000
 
 
 def test_searches_stay_right_through_compaction_recompression_and_a_swap(client, http, rows):
