@@ -255,6 +255,7 @@ def soak(args: Namespace) -> None:
     with tempfile.TemporaryDirectory(dir=args.data.folder) as folder:
         ours.build(path := Path(folder) / "soak.idx", vectors, args.plan)
         with our_server(path, "--workers", str(args.workers)) as (port, process):
+            load(port, [itertools.cycle(searches)], 0.1)  # so that no reading is of a server still loading
             for reading in range(1, SOAK_READINGS + 1):
                 with private_megabytes(process) as private:
                     times, statuses = load(port, scripts, 60 * args.minutes / SOAK_READINGS)
