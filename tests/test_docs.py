@@ -74,8 +74,18 @@ def test_the_examples_in_help_name_real_options():
             check_command(example.split())
 
 
+def test_every_page_with_examples_is_run():
+    tests = "".join(path.read_text() for path in Path(__file__).parent.rglob("test_*.py"))
+    with_examples = {name for name, page in PAGES.items() if examples(page.read_text())}
+    assert with_examples == set(re.findall(r'run_page\(\s*"([^"]+)"', tests))
+
+
 def test_readme(tmp_path):
     run_page("README.md", tmp_path, stand_ins, apart=True)
+
+
+def test_install(tmp_path):
+    run_page("install.md", tmp_path)
 
 
 def test_search(tmp_path):
