@@ -19,7 +19,9 @@ from bitsieve.codes.encoding import State, pad_columns
 from bitsieve.codes.partitions import Partitions
 from bitsieve.codes.registry import make_encoding, nested_if_better, resolve
 from bitsieve.codes.transform import Transform
+from bitsieve.kernels.encode import subtract_centroids
 from bitsieve.kernels.layout import FACTOR_BYTES, LONG_FACTORS, SCALE, SHORT_FACTORS, Code, Router
+from bitsieve.kernels.workspace import padded_rows
 from bitsieve.plan import Plan
 from bitsieve.progress import SILENT, Progress
 from bitsieve.threads import row_spans, stream
@@ -100,8 +102,9 @@ class Codec:
         lists, losses = codec._nearest(training, spill=True)
         residuals = training - codec._centroids(lists[:, 0])
         if automatic and (nested := nested_if_better(plan, residuals, len(rows))):
-            codec = cls(nested, metric, dim, state)
-        codec.encoding.fit(residuals)
+            codec = cls(nested[0], metric, dim, state | _named("encoding", nested[1]))
+        else:
+            codec.encoding.fit(residuals)
         codec._summarise(training, losses)
         return codec
 
@@ -153,18 +156,30 @@ class Codec:
         No list would lead a query to a stray that arrived after fitting, so strays get a list of
         their own, which every query scans.
         """
+        return self._assign(self.transform.apply(vectors), fitted)
+
+    def encode(self, vectors: np.ndarray, lists: np.ndarray | None = None) -> np.ndarray:
+        """(n, words) uint32: a code and its factors for each entry of `lists` that is not -1, in order."""
+        if lists is None:
+            return self.assign_and_encode(vectors, fitted=True)[1]
+        return self._encode(self.transform.apply(vectors), lists)
+
+    def assign_and_encode(self, vectors: np.ndarray, fitted: bool) -> tuple[np.ndarray, np.ndarray]:
+        rows = self.transform.apply(vectors)
+        lists = self._assign(rows, fitted)
+        return lists, self._encode(rows, lists)
+
+    def _assign(self, rows: np.ndarray, fitted: bool) -> np.ndarray:
         if self.partitions is None:
-            return np.tile(np.array([0, -1], np.int32), (len(vectors), 1))
-        lists, losses = self.partitions.assign(self.transform.apply(vectors), bool(self.plan.spill))
+            return np.tile(np.array([0, -1], np.int32), (len(rows), 1))
+        lists, losses = self.partitions.assign(rows, bool(self.plan.spill))
         lists[~(2 * losses[:, 0] - losses[:, 1] > self.summary("spill_above")), 1] = -1
         if not fitted:
             lists[losses[:, 0] > self.summary("stray_above")] = self.partitions.count, -1
         return lists
 
-    def encode(self, vectors: np.ndarray, lists: np.ndarray | None = None) -> np.ndarray:
-        """(n, words) uint32: a code and its factors for each entry of `lists` that is not -1, in order."""
-        rows, lists = self.transform.apply(vectors), self.assign(vectors, True) if lists is None else lists
-        offsets, owners, homes = self._lift(rows), np.nonzero(lists >= 0)[0], lists[lists >= 0]
+    def _encode(self, rows: np.ndarray, lists: np.ndarray) -> np.ndarray:
+        offsets, owners, homes = self._lift(rows), np.flatnonzero(lists >= 0) >> 1, lists[lists >= 0]
         if self.residual:
             codes, scales, shifts = self._encode_residuals(rows, owners, homes)
             offsets = offsets[owners] + shifts
@@ -193,16 +208,11 @@ class Codec:
         self, rows: np.ndarray, owners: np.ndarray, homes: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Codes, scales, and <c, r - decoded r> - lift(c)."""
-        residuals, centroids = rows[owners], self._centroids(homes)
-        residuals -= centroids
-        shifts, squares = (
-            np.vecdot(centroids, residuals) - self._lift(centroids),
-            np.vecdot(residuals, residuals),
-        )
-        if (projected := self.encoding.project(rows)) is not rows:
-            centroids = self._projected_centroids[homes]
-            residuals = projected[owners] - centroids
-        codes, scales = self.encoding.encode_projected(residuals, squares)
+        assert self.router
+        residuals, shifts = padded_rows(len(owners), rows.shape[1]), np.empty(len(owners), np.float32)
+        subtract_centroids(self.router.address, rows, owners, homes, residuals, shifts)
+        codes, scales = self.encoding.encode(residuals)
+        centroids = self._projected_centroids[homes] if self.encoding.projects else self._centroids(homes)
         return codes, scales, shifts - np.vecdot(centroids, self.encoding.decode_projected(codes, scales))
 
     @functools.cached_property

@@ -45,6 +45,7 @@ class Encoding(ABC):
     rotates: ClassVar[bool] = False
     residual: ClassVar[bool] = False  # whether it codes a row relative to its list's centroid
     exact: ClassVar[bool] = False  # whether users choose it for exact search
+    projects: ClassVar[bool] = False
     scaled: ClassVar[bool] = True
     training_rows: ClassVar[int] = 0
 
@@ -64,12 +65,8 @@ class Encoding(ABC):
         """The (n, width) rows whose dot products with a query the scan estimates."""
 
     def project(self, rows: np.ndarray) -> np.ndarray:
-        """Rows in the encoding's own basis, if it has one. Changing basis is costly, so rows stay there."""
+        """With `projects`: rows in the encoding's own basis, which is cheaper to decode into."""
         return rows
-
-    def encode_projected(self, rows: np.ndarray, squares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """`squares` are the rows' squared lengths before projection."""
-        return self.encode(rows)
 
     def decode_projected(self, codes: np.ndarray, scales: np.ndarray) -> np.ndarray:
         return self.decode(codes, scales)

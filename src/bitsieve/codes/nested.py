@@ -5,19 +5,23 @@ variance is high and thin out where it is low. Because they overlap, a beam sear
 than rounding each window alone. Decoding stays linear, so the scan is one table lookup a nibble.
 """
 
+import functools
 from typing import Any
 
 import numpy as np
 
 from bitsieve.codes import spectrum
-from bitsieve.codes.encoding import Encoding, lengths, nibble_order, ratio, round_up
+from bitsieve.codes.encoding import Encoding, lengths, nibble_order, pad_columns, ratio, round_up
 from bitsieve.codes.int8 import to_int8
 from bitsieve.kernels.beam import BEAM, PATHS_SIZE, WINDOW, search_codes, sum_entries
-from bitsieve.kernels.layout import FACTOR_BYTES, LONG_FACTORS, NIBBLES, SHORT_FACTORS
+from bitsieve.kernels.encode import project_rows
+from bitsieve.kernels.layout import FACTOR_BYTES, LONG_FACTORS, NIBBLES, SHORT_FACTORS, Projection
 from bitsieve.kernels.workspace import aligned_copy, aligned_zeros
 from bitsieve.plan import Plan, whole_number
+from bitsieve.simd.target import LOOKUP_GROUP
 
 _ROUNDS, _ROUND_ROWS = 12, 2048
+_WIDE_BEAM_BYTES = 64  # past this, half the beam is twice as quick and loses what 4% more bytes gain
 _MOMENTUM = 0.5
 _TRUST = 0.8  # discounts are raised to this power; at 1, searches derail at high rates
 
@@ -26,7 +30,7 @@ class Nested(Encoding):
     """`plan.code_bytes` counts the factors too, and is rounded down to a multiple of four."""
 
     name, scan, options, training_rows = "nested", NIBBLES, ("code_bytes",), 12288
-    centers = rotates = residual = True
+    centers = rotates = residual = projects = True
 
     def __init__(self, width: int, plan: Plan) -> None:
         super().__init__(width, plan)
@@ -55,6 +59,7 @@ class Nested(Encoding):
         starts, bits = spectrum.windows(variances * importance, 2 * self.code_bytes, WINDOW)
         kept = starts[-1] + WINDOW
         books, errors = _first_books(variances[:kept], starts, bits, random)
+        vars(self).pop("_projection", None)
         self.state = state = {
             **dict(zip(("projection", "projection_scales"), to_int8(axes[:kept]))),
             "starts": starts.astype(np.int32),
@@ -84,12 +89,9 @@ class Nested(Encoding):
             state["weights"] = self._weights(missed.var(axis=0) + 1e-9)
 
     def encode(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self.encode_projected(self.project(rows), np.vecdot(rows, rows))
-
-    def encode_projected(self, rows: np.ndarray, squares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        projected, importance = rows, self.state["importance"]
+        projected, importance = self.project(rows), self.state["importance"]
         codes, weighted = _packed(self._search(self._to_length(projected))), projected * importance
-        left_out = (squares - np.vecdot(projected, projected)).clip(min=0)
+        left_out = (np.vecdot(rows, rows) - np.vecdot(projected, projected)).clip(min=0)
         energy = np.vecdot(weighted, projected) + self.state["tail_importance"] * left_out
         # RaBitQ's unbiased scale, but in the weighted inner product. The floor bounds it for odd rows.
         along = np.maximum(
@@ -99,10 +101,16 @@ class Nested(Encoding):
 
     def decode(self, codes: np.ndarray, scales: np.ndarray) -> np.ndarray:
         """Also decodes a prefix of each code."""
-        return self.decode_projected(codes, scales) @ self._projection()
+        return self.decode_projected(codes, scales) @ (
+            self.state["projection"] * self.state["projection_scales"][:, None]
+        )
 
     def project(self, rows: np.ndarray) -> np.ndarray:
-        return rows @ self._projection().T
+        projection = self._projection
+        out = np.empty((round_up(len(rows), LOOKUP_GROUP), len(projection.scales)), np.float32)
+        spare = aligned_zeros(2 * projection.stride + 128, np.float32)
+        project_rows(projection.address, np.ascontiguousarray(rows), spare, out)
+        return out[: len(rows), : projection.components]
 
     def decode_projected(self, codes: np.ndarray, scales: np.ndarray) -> np.ndarray:
         return self._components(np.ascontiguousarray(codes)) * scales[:, None]
@@ -117,13 +125,20 @@ class Nested(Encoding):
             "starts": state["starts"][order],
             "book": aligned_copy(state["books"][order]),
             "book_stride": 16 * WINDOW,
-            "components": len(state["projection"]),
-            "projection": aligned_copy(state["projection"], 64),
-            "projection_scales": state["projection_scales"],
+            "projection": self._projection,
         }
 
-    def _projection(self) -> np.ndarray:
-        return self.state["projection"] * self.state["projection_scales"][:, None]
+    @functools.cached_property
+    def _projection(self) -> Projection:
+        matrix, scales = self.state["projection"], self.state["projection_scales"]
+        lines = pad_columns(pad_columns(matrix, 64).view(np.uint32).T, 32)
+        return Projection(
+            components=len(matrix),
+            width=self.width,
+            stride=4 * len(lines),
+            blocks=aligned_copy(lines.reshape(len(lines), -1, 32).transpose(1, 0, 2)),
+            scales=pad_columns(scales[None], 32)[0],
+        )
 
     def _to_length(self, projected: np.ndarray) -> np.ndarray:
         """Give every row the weighted length that the books expect; its scale undoes that."""
@@ -142,7 +157,10 @@ class Nested(Encoding):
             np.empty(16 * BEAM * len(starts), np.uint8),
         )
         spare = aligned_zeros(PATHS_SIZE + 16 * BEAM, np.float32)
-        search_codes(tiles, starts, books, pulls.transpose(0, 2, 1).copy(), weights, spare, trail, chosen)
+        beam = BEAM if self.code_bytes <= _WIDE_BEAM_BYTES else BEAM // 2
+        search_codes(
+            tiles, starts, books, pulls.transpose(0, 2, 1).copy(), weights, beam, spare, trail, chosen
+        )
         return chosen.transpose(0, 2, 1).reshape(-1, len(starts))[: len(projected)]
 
     def _components(self, codes: np.ndarray) -> np.ndarray:

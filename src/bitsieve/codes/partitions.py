@@ -10,9 +10,10 @@ from bitsieve.codes.rabitq import Rabitq
 from bitsieve.kernels.encode import add_to_groups
 from bitsieve.kernels.layout import BLOCK_ROWS, Router
 from bitsieve.kernels.route import assign_rows
-from bitsieve.kernels.workspace import Sizes, aligned_copy, make_workspace
+from bitsieve.kernels.workspace import Sizes, aligned_copy, idle_workspaces, take_workspace
 from bitsieve.plan import Plan
 from bitsieve.progress import Progress
+from bitsieve.simd.target import LOOKUP_GROUP
 
 # Rows drawn for each list in each round. Every round draws afresh, so no sample is held in memory.
 _ROUNDS = (8, 12, 16, 24, 32, 48)
@@ -82,8 +83,11 @@ class Partitions:
         """(n, 2) nearest and second lists, and (n, 2) squared residuals and losses of the second."""
         choices = _SPILL_CHOICES if spill else 0
         lists, losses = np.empty((len(rows), 2), np.int32), np.empty((len(rows), 2), np.float32)
-        work = make_workspace(Sizes(self.width, self.width, lists=self.count, probes=choices + 1), 4)
+        sizes = Sizes(self.width, self.width, lists=self.count, probes=choices + 1)
+        idle = idle_workspaces(sizes, LOOKUP_GROUP)
+        work = take_workspace(idle, sizes, LOOKUP_GROUP)
         assign_rows(self._nearest.address, work.address, rows, choices, lists, losses)
+        idle.append(work)
         return lists, losses
 
     @property

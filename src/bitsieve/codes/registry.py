@@ -6,7 +6,7 @@ import numpy as np
 
 from bitsieve.codes import spectrum
 from bitsieve.codes.binary import Binary
-from bitsieve.codes.encoding import Encoding, round_up
+from bitsieve.codes.encoding import Encoding, State, round_up
 from bitsieve.codes.floats import Float16, Float32
 from bitsieve.codes.int8 import Int8
 from bitsieve.codes.nested import Nested
@@ -34,20 +34,22 @@ def list_count(rows: int) -> int:
     return round_up(int(min(4 * rows**0.5, 4000 * (rows / 1e6) ** 0.35, rows / 80)), 16)
 
 
-def nested_if_better(plan: Plan, residuals: np.ndarray, rows: int) -> Plan | None:
-    """For `auto`: the nested plan that matches a resolved 1-bit `rabitq` plan, if it is much smaller.
+def nested_if_better(plan: Plan, residuals: np.ndarray, rows: int) -> tuple[Plan, State] | None:
+    """For `auto`: the fitted nested code that matches a resolved 1-bit `rabitq` plan, if it is much smaller.
 
     Each query reads the projection, so the saving has to be large, and the index too.
     """
     width = residuals.shape[1]
     if not 256 <= width <= 4096 or rows < _NESTED_ROWS_A_DIMENSION * width or plan.rescore is None:
         return None
-    size = spectrum.bytes_to_match_signs(spectrum.principal_axes(residuals)[0])
-    return (
-        replace(plan, encoding=Nested.name, bits=None, code_bytes=size + 4)
-        if size <= 0.7 * width / 8
-        else None
-    )
+    variances, axes = spectrum.principal_axes(residuals)
+    size = spectrum.bytes_to_match_signs(variances)
+    if size > 0.7 * width / 8:
+        return None
+    plan = replace(plan, encoding=Nested.name, bits=None, code_bytes=size + 4)
+    encoding = Nested(width, plan)
+    encoding.fit_to(variances, axes)
+    return plan, encoding.state
 
 
 def resolve(plan: Plan, dim: int, rows: int) -> Plan:

@@ -5,6 +5,7 @@ import numpy as np
 from bitsieve.codes.encoding import Encoding, State, lengths
 from bitsieve.kernels.layout import METRICS, Frame
 from bitsieve.kernels.transform import transform_rows
+from bitsieve.kernels.workspace import padded_rows
 
 _LEARNING_ROUNDS = 12
 
@@ -52,9 +53,7 @@ class Transform:
 
     def apply(self, rows: np.ndarray) -> np.ndarray:
         """(n, dim) to (n, width)."""
-        size = len(rows) * self.width
-        out = np.empty(size + 16, np.float32)[:size].reshape(len(rows), self.width)
-        spare = np.empty(self.width + 16, np.float32)
+        out, spare = padded_rows(len(rows), self.width), np.empty(self.width + 16, np.float32)
         transform_rows(self.frame.address, np.ascontiguousarray(rows, np.float32), out, spare)
         return out
 

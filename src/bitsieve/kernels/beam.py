@@ -1,9 +1,9 @@
 """Encode and decode nested codes. Sixteen rows are searched side by side, one in each lane."""
 
 import numpy as np
-from numba import float32, int32, uint8
+from numba import float32, int32, int64, uint8
 
-from bitsieve.kernels.jit import Address, array, inline, inner, kernel
+from bitsieve.kernels.jit import Address, array, inline, kernel
 from bitsieve.simd.memory import F32S, I32S, U8, cast
 from bitsieve.simd.native import permute
 from bitsieve.simd.vector import (
@@ -20,7 +20,7 @@ from bitsieve.simd.vector import (
 )
 
 WINDOW = 8  # components that a nibble's codebook covers
-BEAM = 8
+BEAM = 8  # the most paths kept; a search may also keep four
 _PATH = 16 * (WINDOW + 1)  # floats in one path: the error left in the window, then its gain so far
 PATHS_SIZE = 2 * BEAM * _PATH
 _WORST = -1e30
@@ -33,35 +33,63 @@ def _of_four(paths: Address, keys: Vector) -> Vector:
 
 
 @inline
-def _of_parent(paths: Address, keys: Vector) -> Vector:
+def _of_parent(paths: Address, keys: Vector, beam: int) -> Vector:
     """In each lane, the value of the path that the key names."""
-    return choose(keys & 64, _of_four(paths + 4 * _PATH, keys), _of_four(paths, keys))
+    low = _of_four(paths, keys)
+    return choose(keys & 64, _of_four(paths + 4 * _PATH, keys), low) if beam > 4 else low
 
 
-@inner
-def _extend(paths: Address, pulls: Address, weights: Address, best: Address) -> None:
+@inline
+def _extend(paths: Address, pulls: Address, weights: Address, best: Address, beam: int) -> None:
     """Write the best extensions' keys: floats whose low byte holds (path, entry)."""
     worst = zeros(np.float32, 16) + _WORST
-    for rank in range(BEAM):
+    for rank in range(beam):
         store(best + 16 * rank, worst)
-    for path in range(BEAM):
+    for path in range(beam):
         errors = paths + path * _PATH
         gain, first, second, third = load(errors + 16 * WINDOW, 16), worst, worst, worst
         for i in range(WINDOW):
             gain = multiply_add(load(errors + 16 * i, 16) * -weights[i], load(errors + 16 * i, 16), gain)
         for entry in range(16):
             pull = pulls + entry * (WINDOW + 1)
-            total = gain + pull[WINDOW]
+            sums = gain + pull[WINDOW]
             for i in range(WINDOW):
-                total = multiply_add(load(errors + 16 * i, 16), pull[i], total)
-            key = view((view(total, np.int32) & -256) ^ (16 * path + entry), np.float32)
+                sums = multiply_add(load(errors + 16 * i, 16), pull[i], sums)
+            key = view((view(sums, np.int32) & -256) ^ (16 * path + entry), np.float32)
             first, key = maximum(first, key), minimum(first, key)
             second, third = maximum(second, key), maximum(third, minimum(second, key))
-        for key in (first, second, third):  # a path's other extensions seldom make the beam
-            for rank in range(BEAM):
-                held = load(best + 16 * rank, 16)
-                store(best + 16 * rank, maximum(held, key))
-                key = minimum(held, key)
+        # Merge the path's best three into the beam; its other extensions seldom make it.
+        one_up, two_up, three_up = worst * -1, worst, worst
+        for rank in range(beam):
+            held = load(best + 16 * rank, 16)
+            merged = maximum(maximum(held, minimum(one_up, first)), minimum(two_up, second))
+            store(best + 16 * rank, maximum(merged, minimum(three_up, third)))
+            one_up, two_up, three_up = held, one_up, two_up
+
+
+@inline
+def _advance(
+    paths: Address,
+    following: Address,
+    best: Address,
+    book: Address,
+    weights: Address,
+    fresh: Address,
+    shift: int,
+    beam: int,
+) -> None:
+    """Apply the best extensions, and move the window on by `shift` to take in `fresh` values."""
+    for rank in range(beam):
+        key, target = load(cast(best, I32S) + 16 * rank, 16), following + rank * _PATH
+        gain = _of_parent(paths + 16 * WINDOW, key, beam) - load(paths + 16 * WINDOW, 16)
+        for i in range(WINDOW):
+            error = _of_parent(paths + 16 * i, key, beam) - permute(load(book + 16 * i, 16), key & 15)
+            if i < shift:  # it leaves the window, so it is final
+                gain = multiply_add(error * -weights[i], error, gain)
+                store(target + 16 * (WINDOW - shift + i), load(fresh + 16 * i, 16))
+            else:
+                store(target + 16 * (i - shift), error)
+        store(target + 16 * WINDOW, gain)
 
 
 @kernel(
@@ -70,6 +98,7 @@ def _extend(paths: Address, pulls: Address, weights: Address, best: Address) -> 
     array(float32, 3),
     array(float32, 3),
     array(float32, 2),
+    int64,
     array(float32, 1),
     array(uint8, 1),
     array(uint8, 3),
@@ -80,6 +109,7 @@ def search_codes(
     books: np.ndarray,
     pulls: np.ndarray,
     weights: np.ndarray,
+    beam: int,
     spare: np.ndarray,
     trail: np.ndarray,
     out: np.ndarray,
@@ -98,29 +128,22 @@ def search_codes(
             store(paths + (path * _PATH + 16 * WINDOW), zeros(np.float32, 16) + (_WORST if path else 0))
         for j in range(nibbles):
             weight, book = cast(weights, F32S) + j * WINDOW, cast(books, F32S) + j * WINDOW * 16
-            _extend(paths, cast(pulls, F32S) + j * 16 * (WINDOW + 1), weight, best)
+            pull, fresh = cast(pulls, F32S) + j * 16 * (WINDOW + 1), values + 16 * (starts[j] + WINDOW)
             shift = starts[j + 1] - starts[j] if j + 1 < nibbles else 0
-            for rank in range(BEAM):
-                key, target = load(cast(best, I32S) + 16 * rank, 16), following + rank * _PATH
-                store(cast(trail, U8) + 16 * (j * BEAM + rank), convert(key, np.uint8))
-                gain = _of_parent(paths + 16 * WINDOW, key) - load(paths + 16 * WINDOW, 16)
-                for i in range(WINDOW):
-                    error = _of_parent(paths + 16 * i, key) - permute(load(book + 16 * i, 16), key & 15)
-                    if i < shift:  # it leaves the window, so it is final
-                        gain = multiply_add(error * -weight[i], error, gain)
-                        store(
-                            target + 16 * (WINDOW - shift + i),
-                            load(values + 16 * (starts[j] + WINDOW + i), 16),
-                        )
-                    else:
-                        store(target + 16 * (i - shift), error)
-                store(target + 16 * WINDOW, gain)
+            _extend(paths, pull, weight, best, beam)
+            _advance(paths, following, best, book, weight, fresh, shift, beam)
+            for rank in range(beam):
+                keys = load(cast(best, I32S) + 16 * rank, 16)
+                store(cast(trail, U8) + 16 * (j * BEAM + rank), convert(keys, np.uint8))
             paths, following = following, paths
-        for lane in range(16):
-            rank = 0
-            for j in range(nibbles - 1, -1, -1):
-                step = trail[16 * (j * BEAM + rank) + lane]
-                cast(out, U8)[16 * (tile * nibbles + j) + lane], rank = step & 15, step >> 4 & (BEAM - 1)
+        ranks = zeros(np.int32, 16)
+        for j in range(nibbles - 1, -1, -1):
+            steps = convert(load(cast(trail, U8) + 16 * j * BEAM, 16), np.int32)
+            for rank in range(1, beam):
+                other = convert(load(cast(trail, U8) + 16 * (j * BEAM + rank), 16), np.int32)
+                steps = choose(ranks ^ rank, steps, other)
+            store(cast(out, U8) + 16 * (tile * nibbles + j), convert(steps & 15, np.uint8))
+            ranks = steps >> 4 & (BEAM - 1)
 
 
 @kernel(array(uint8, 2), array(int32, 1), array(float32, 3), array(float32, 2))

@@ -29,7 +29,7 @@ from bitsieve.simd.vector import (
 
 
 @inline
-def _word_of_each(tables: Address, places: Vector, word: int) -> Vector:
+def word_of_each(tables: Address, places: Vector, word: int) -> Vector:
     return spread(view(load_each(tables + 4 * word, places, 4), np.int32))
 
 
@@ -66,7 +66,7 @@ def _hamming(
     sums = zeros_each(np.int32, places)
     for line in range(code.lines):
         prefetch(ahead + line * LINE_BYTES)
-        sums = sums + popcount(_word_of_each(tables, places, line) ^ load(cast(block, I32S) + 16 * line, 16))
+        sums = sums + popcount(word_of_each(tables, places, line) ^ load(cast(block, I32S) + 16 * line, 16))
     agreement = multiply_add(convert(sums, np.float32), np.float32(-2) / np.float32(code.width), 1)
     return agreement * multiply_add(agreement * agreement, -0.5, 1.5)  # within 0.02 of the angle's cosine
 
@@ -77,7 +77,7 @@ def _int8(
     sums = zeros_each(np.int32, places)
     for line in range(code.lines):
         prefetch(ahead + line * LINE_BYTES)
-        sums = add_dots(sums, _word_of_each(tables, places, line), load(block + line * LINE_BYTES, 64))
+        sums = add_dots(sums, word_of_each(tables, places, line), load(block + line * LINE_BYTES, 64))
     return convert(sums, np.float32)
 
 
@@ -90,9 +90,7 @@ def _float16(
         words = view(load(cast(block, U16) + 32 * line, 32), np.uint32)
         for half in range(2):
             values = from_halves(convert(words >> 16 * half, np.uint16))
-            sums = multiply_add(
-                view(_word_of_each(tables, places, 2 * line + half), np.float32), values, sums
-            )
+            sums = multiply_add(view(word_of_each(tables, places, 2 * line + half), np.float32), values, sums)
     return sums
 
 
@@ -103,7 +101,7 @@ def _float32(
     for line in range(code.lines):
         prefetch(ahead + line * LINE_BYTES)
         values = load(cast(block, F32S) + 16 * line, 16)
-        sums = multiply_add(view(_word_of_each(tables, places, line), np.float32), values, sums)
+        sums = multiply_add(view(word_of_each(tables, places, line), np.float32), values, sums)
     return sums
 
 

@@ -4,10 +4,23 @@ import numpy as np
 from numba import float32, int32, int64, uint8, uint32
 
 from bitsieve.kernels.jit import array, kernel
-from bitsieve.kernels.layout import Code
-from bitsieve.kernels.tables import fill_tables
+from bitsieve.kernels.layout import Code, Projection, Router
+from bitsieve.kernels.tables import fill_tables, project
 from bitsieve.simd.memory import F32S, U8, U32, cast
-from bitsieve.simd.vector import above, largest, load, lowest_bit, maximum, store
+from bitsieve.simd.target import LOOKUP_GROUP
+from bitsieve.simd.vector import (
+    above,
+    convert,
+    largest,
+    load,
+    load_first,
+    lowest_bit,
+    maximum,
+    multiply_add,
+    store,
+    total,
+    zeros,
+)
 
 
 @kernel(int64, array(float32, 2), array(float32, 1), array(float32, 1), array(uint8, 2))
@@ -50,3 +63,31 @@ def place_codes(codes: np.ndarray, slots: np.ndarray, blocks: np.ndarray) -> Non
         lane = cast(blocks, U32) + ((slots[i] >> 4) * words * 16 + (slots[i] & 15))
         for word in range(words):
             lane[16 * word] = codes[i, word]
+
+
+@kernel(int64, array(float32, 2), array(float32, 1), array(float32, 2))
+def project_rows(address: int, rows: np.ndarray, spare: np.ndarray, out: np.ndarray) -> None:
+    """`out` has room for whole groups of rows, and for whole blocks of components."""
+    projection, width, size = cast(address, Projection), rows.shape[1], out.shape[1]
+    for i in range(0, len(rows), LOOKUP_GROUP):
+        count, source = min(LOOKUP_GROUP, len(rows) - i), cast(rows, F32S) + i * width
+        project(projection, source, width, count, cast(spare, F32S), cast(out, F32S) + i * size, size)
+
+
+@kernel(int64, array(float32, 2), array(int64, 1), array(int32, 1), array(float32, 2), array(float32, 1))
+def subtract_centroids(
+    address: int, rows: np.ndarray, owners: np.ndarray, homes: np.ndarray, out: np.ndarray, shifts: np.ndarray
+) -> None:
+    """Write each residual r of a row from its home c, and <c, r> - lift(c). `out` may be overrun by 15."""
+    router, width = cast(address, Router), rows.shape[1]
+    for i in range(len(owners)):
+        row, residual = cast(rows, F32S) + owners[i] * width, cast(out, F32S) + i * width
+        stray, sums = homes[i] == router.lists, zeros(np.float32, 16)
+        home, scale = (0, np.float32(0)) if stray else (homes[i], router.scales[homes[i]])
+        for j in range(0, width, 16):
+            bytes_ = load(router.centroids + (home * router.stride + j), 16)
+            centroid = convert(convert(bytes_, np.int32), np.float32) * scale
+            left = load_first(row + j, width - j) - centroid
+            store(residual + j, left)
+            sums = multiply_add(centroid, left, sums)
+        cast(shifts, F32S)[i] = total(sums) - (0 if stray else router.lifts[home])

@@ -22,7 +22,7 @@ from bitsieve.simd.vector import (
 )
 
 LOWEST_KEY = -(2**63)
-_COUNTED = 128  # up to here, counting the larger keys beats partitioning
+TAKEN = 32  # the most keys that one step of a sort puts in order
 
 
 @inline
@@ -82,49 +82,56 @@ def keep_above(keys: Address, count: int, bar: int) -> int:
     return kept
 
 
-@inner
-def _partition(keys: Address, count: int, keep: int) -> None:
-    """Move the `keep` largest keys to the front."""
-    low, high = 0, count - 1
-    while low < high:
-        a, b, c = low, (low + high) >> 1, high
-        if keys[a] > keys[b]:
-            a, b = b, a
-        middle = a if keys[c] < keys[a] else (c if keys[c] < keys[b] else b)
-        pivot, cut = keys[middle], low
-        keys[middle] = keys[high]
-        for i in range(low, high):  # no branch to mispredict
-            key = keys[i]
-            keys[i] = keys[cut]
-            keys[cut] = key
-            cut += key > pivot
-        keys[high] = keys[cut]
-        keys[cut] = pivot
-        if cut >= keep - 1:
-            high = cut - 1
-        if cut <= keep - 1:
-            low = cut + 1
+@inline
+def _split(keys: Address, count: int, spare: Address) -> int:
+    """Move the larger keys behind the smaller ones, and return how many are smaller. Neither is none."""
+    a, b, c = keys[0], keys[count >> 1], keys[count - 1]
+    bar, smaller, larger = min(max(min(a, b), min(max(a, b), c)), max(max(a, b), c) - 1), 0, 0
+    for i in range(0, count, 8):
+        some, valid = load(keys + i, 8), 255 >> max(i + 8 - count, 0)
+        mask = above(some, bar) & valid
+        larger += append(spare + larger, some, mask)
+        smaller += append(keys + smaller, some, mask ^ valid)
+    for i in range(0, larger, 8):
+        store(keys + (smaller + i), load(spare + i, 8))
+    return smaller
+
+
+@inline
+def start_taking(cuts: Address, count: int) -> None:
+    """`cuts` is a stack of places that no key crosses as the sort goes on. It starts with its height."""
+    cuts[0], cuts[1], cuts[2] = 2, 0, count
 
 
 @inner
-def sort(keys: Address, count: int, spare: Address) -> None:
-    """Distinct keys, largest first. `spare` holds 136 keys."""
-    size = _COUNTED
-    while size < count:
-        size *= 2
-    while size > _COUNTED:
-        for start in range(0, count - size // 2, size):
-            _partition(keys + start, min(size, count - start), size // 2)
-        size //= 2
-    for start in range(0, count, size):
-        length = min(size, count - start)
-        for i in range(length + 8):
-            spare[i] = keys[start + i] if i < length else LOWEST_KEY
-        for i in range(length):
-            rank = start
-            for j in range(0, length, 8):
-                rank += popcount(above(load(spare + j, 8), spare[i]))
-            keys[rank] = spare[i]
+def take_largest(keys: Address, cuts: Address, spare: Address, out: Address) -> int:
+    """One step of a quicksort: remove a few of the largest keys, write them in order, and count them.
+
+    A key may occur twice, and its second place then holds LOWEST_KEY. Keys must be left, and each array
+    needs room for TAKEN more than all of them.
+    """
+    top = cuts[0]
+    start, end = cuts[top - 1], cuts[top]
+    while end - start > TAKEN:
+        start += _split(keys + start, end - start, spare)
+        cuts[top] = start
+        top += 1
+    cuts[0] = top - 1
+    store(keys + end, zeros(np.int64, TAKEN) + LOWEST_KEY)
+    some = load(keys + start, TAKEN)
+    store(out, zeros(np.int64, TAKEN) + LOWEST_KEY)
+    for i in range(start, end):  # for so few, counting the larger keys beats splitting
+        out[popcount(above(some, keys[i]))] = keys[i]
+    return end - start
+
+
+@inner
+def sort_into(out: Address, wanted: int, keys: Address, count: int, cuts: Address, spare: Address) -> None:
+    """Write the largest `wanted` of `count` distinct keys in order. It overwrites up to TAKEN more places."""
+    start_taking(cuts, count)
+    done = 0
+    while done < wanted:
+        done += take_largest(keys, cuts, spare, out + done)
 
 
 @inner

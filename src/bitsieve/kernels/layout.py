@@ -43,6 +43,18 @@ class Frame(Struct):
     }
 
 
+class Projection(Struct):
+    """An int8 matrix, laid out like codes but with 32 of its rows to a block."""
+
+    FIELDS = {
+        "components": Int,
+        "width": Int,
+        "stride": Int,  # the width, rounded up to 64
+        "blocks": U8,
+        "scales": F32S,
+    }
+
+
 class Code(Struct):
     """One encoding's block layout, and how a query becomes its tables."""
 
@@ -62,9 +74,7 @@ class Code(Struct):
         "starts": I32S,  # the first of them
         "book": F32S,  # (tables, span, entries)
         "book_stride": Int,  # zero when every table has the same book
-        "components": Int,  # if not zero, tables are made from this many projections of the query
-        "projection": I8S,  # (components, width rounded up to 64)
-        "projection_scales": F32S,
+        "projection": Projection.TYPE,  # if present, tables are made from the query's projection
     }
 
 
@@ -134,7 +144,7 @@ class Job(Struct):
         "integer_ids": Int,  # whether to report ids rather than rows
         "k": Int,
         "shortlist": Int,
-        "keep": Int,  # candidates that surely hold `shortlist` distinct rows
+        "keep": Int,  # candidates, some of which may be a row's second copy
         "rescore": Int,
         "confidence": Float,  # stop rescoring when the next row is this many errors behind
         "first_probes": Int,
@@ -157,6 +167,7 @@ class Work(Struct):
         "vector_size": Int,
         "originals": F32S,
         "vectors": F32S,
+        "projected": F32S,
         "table_size": Int,
         "tables": U8,
         "units": F32S,  # a block's sums become dot products as sum * unit + zero
@@ -176,7 +187,8 @@ class Work(Struct):
         "scanned": I64S,
         "wanted": I64S,
         "states": I64S,
-        "trace_size": Int,  # zero unless calibration wants each query's margins and costs
+        "trace_size": Int,  # zero unless calibration wants each query's shortlist, margins and costs
+        "shortlists": I64S,  # without a trace, the queries take turns in one
         "margins": F32S,
         "costs": F32S,
         "exact": F32S,
@@ -187,6 +199,9 @@ class Work(Struct):
         "estimate_size": Int,
         "estimates": F32S,
         "spare_keys": I64S,
+        "cuts": I64S,
+        "sorting": I64S,
+        "best": I64S,  # a heap
         "spare": F32S,
         "seen_size": Int,
         "seen": I32S,

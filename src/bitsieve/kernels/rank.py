@@ -1,35 +1,28 @@
-"""Turn candidates into results: rescore them from the stored rows, or refine their estimates."""
+"""Rescore candidates from the stored rows, and name the results."""
 
 import math
-from typing import Any
 
 import numpy as np
 from numba import int64, uint8
 
-from bitsieve.kernels.blocks import block_factors, block_sums
 from bitsieve.kernels.jit import Address, array, inline, inner, kernel
 from bitsieve.kernels.keys import (
     LOWEST_KEY,
-    keep_above,
     make_key,
     number_of,
     replace_least,
     score_of,
-    sort,
-    threshold,
 )
 from bitsieve.kernels.layout import (
     COSINE,
     DAMAGED_ROW,
-    INT8,
     L2,
-    NIBBLES,
     SETTLED,
     UNSETTLED,
     Job,
 )
-from bitsieve.kernels.scan import is_allowed, row_in
-from bitsieve.kernels.tables import make_table, round_table
+from bitsieve.kernels.scan import is_allowed
+from bitsieve.kernels.shortlist import lengthen, shortlist_of
 from bitsieve.simd.memory import (
     I8S,
     I32S,
@@ -44,10 +37,10 @@ from bitsieve.simd.memory import (
     start_reading,
 )
 from bitsieve.simd.native import from_halves
-from bitsieve.simd.vector import convert, load, multiply_add, store, total, view, zeros
+from bitsieve.simd.vector import convert, load, multiply_add, total, view, zeros
 
-_DISK_NANOSECONDS = 30_000  # a row that takes this long was not in the page cache
-_READS_AT_ONCE = 64
+_DISK_NANOSECONDS = 30_000  # if a few rows take this long, one was not in the page cache
+_TIMED_ROWS, _READS_AT_ONCE = 8, 64
 _PREFETCH_BYTES = 6144
 _FAR_FROM_SURE = 0.6  # a shortlist that ends this far short of the confidence was too short
 _LEAST_ERRORS = 12  # rows rescored before their errors say anything about the next ones
@@ -64,12 +57,6 @@ def run_of(job: Address, row: int) -> Address:
 @inline
 def _record(run: Address, row: int) -> Address:
     return run.records + (row - run.first) * run.record_bytes
-
-
-@inline
-def _part_of(job: Address, slot: int) -> Address:
-    last = job.parts + (job.part_count - 1)
-    return last if slot >= last.first_slot else job.parts
 
 
 @inner
@@ -108,52 +95,6 @@ def _exact_score(job: Address, spare: Address, query: Address, row: int, upcomin
     return total(products) / math.sqrt(total(squares)) if metric == COSINE else total(products)
 
 
-@inner
-def _refine(scan: Any, job: Address, work: Address, query: int, count: int) -> None:
-    """For a search without rescoring: add back what rounding the query lost, and turn slots into rows."""
-    keys, code, table = work.keys + query * work.room, job.code, work.tables + query * work.table_size
-    unit = zero = np.float32(0)
-    if code.scan == NIBBLES or code.scan == INT8:
-        make_table(code, work.vectors + query * work.vector_size, work.exact, table)
-        unit, zero = round_table(code, work.exact, table)
-    for i in range(count):
-        part, score = _part_of(job, number_of(keys[i])), score_of(keys[i])
-        slot = number_of(keys[i]) - part.first_slot
-        if unit:
-            block = part.blocks + (slot >> 4) * code.block_bytes
-            sums = block_sums(scan, code, block, block, table, zeros(np.int64, 1))
-            store(work.spare, multiply_add(sums, unit, zero) * block_factors(code, block)[0])
-            score += work.spare[slot & 15]
-        keys[i] = make_key(score, row_in(part, slot))
-
-
-@inner
-def shortlist(scan: Any, job: Address, work: Address, query: int) -> int:
-    """Order a query's best distinct candidates, and return how many they are."""
-    keys, count = work.keys + query * work.room, work.counts[query]
-    count = keep_above(keys, count, threshold(keys, count, job.keep, 0))
-    if not job.rescore:
-        _refine(scan, job, work, query, count)
-    if present(job.router):  # a row in two lists keeps its better estimate
-        seen, kept, last = work.seen, 0, work.seen_size - 1
-        for i in range(0, work.seen_size, 16):
-            store(seen + i, zeros(np.int32, 16) - 1)
-        for i in range(count):
-            key = keys[i]
-            place = number_of(key) * 0x9E3779B1 >> 12 & last
-            while seen[place] >= 0 and number_of(keys[seen[place]]) != number_of(key):
-                place = (place + 1) & last
-            if seen[place] < 0:
-                seen[place], keys[kept] = kept, key
-                kept += 1
-            keys[seen[place]] = max(keys[seen[place]], key)
-        count = keep_above(keys, kept, threshold(keys, kept, job.shortlist, 0))
-    sort(keys, count, work.spare_keys)
-    for i in range(count):
-        keys[i] = make_key(score_of(keys[i]) * work.gains[query] + work.shifts[query], number_of(keys[i]))
-    return count
-
-
 @inline
 def _candidate(job: Address, keys: Address, i: int) -> int:
     if present(job.code):
@@ -162,14 +103,15 @@ def _candidate(job: Address, keys: Address, i: int) -> int:
 
 
 @inner
-def rescore(job: Address, work: Address, query: int, count: int, best: Address) -> int:
-    """Leave the keys of the best k rows in `best`, and return the query's state.
+def rescore(job: Address, work: Address, query: int, cut_short: bool) -> int:
+    """Leave the keys of the best k rows in `work.best`, and return the query's state.
 
     Each rescored row shows how wrong this query's estimates are. Rescoring stops at the first row
     that would need an error of `job.confidence` standard deviations to enter the results.
     """
-    keys, vector = work.keys + query * work.room, work.originals + query * work.vector_size
+    keys, vector, best = shortlist_of(work, query), work.originals + query * work.vector_size, work.best
     distance = _PREFETCH_BYTES // job.runs.record_bytes + 1
+    count = lengthen(job, work, query, distance + 1) if present(job.code) else job.listed_count
     for i in range(job.k):
         best[i] = LOWEST_KEY
     errors, squared_errors, margin, requested, clock = 0.0, 0.0, np.inf, 0, nanoseconds()
@@ -177,7 +119,11 @@ def rescore(job: Address, work: Address, query: int, count: int, best: Address) 
         run = run_of(job, _candidate(job, keys, i))
         for at in range(0, run.record_bytes, 64):
             prefetch(_record(run, _candidate(job, keys, i)) + at)
-    for i in range(count):
+    for i in range(job.shortlist if present(job.code) else count):
+        if present(job.code) and i + distance >= count:
+            count = lengthen(job, work, query, i + distance + 1)
+            if i == count:
+                break
         row, estimate = _candidate(job, keys, i), 0.0
         if present(job.code):
             estimate = score_of(keys[i])
@@ -201,16 +147,16 @@ def rescore(job: Address, work: Address, query: int, count: int, best: Address) 
         key = make_key(score, row)
         if key > best[0]:
             replace_least(best, job.k, key)
-        if i >= requested and i & 3 == 0:
+        if i >= requested and i & _TIMED_ROWS - 1 == 0:
             before, clock = clock, nanoseconds()
             if clock - before > _DISK_NANOSECONDS:  # so read the next rows together, not one by one
+                if present(job.code):
+                    count = lengthen(job, work, query, i + 1 + _READS_AT_ONCE)
                 requested = min(i + 1 + _READS_AT_ONCE, count)
                 for j in range(i + 1, requested):
                     run = run_of(job, _candidate(job, keys, j))
                     start_reading(_record(run, _candidate(job, keys, j)), run.record_bytes)
-    return (
-        UNSETTLED if count == job.shortlist and margin + _FAR_FROM_SURE < job.confidence < np.inf else SETTLED
-    )
+    return UNSETTLED if cut_short and margin + _FAR_FROM_SURE < job.confidence < np.inf else SETTLED
 
 
 @inline

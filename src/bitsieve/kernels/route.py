@@ -5,7 +5,7 @@ from numba import float32, int32, int64
 
 from bitsieve.kernels.blocks import block_sums, scan_type
 from bitsieve.kernels.jit import Address, array, inline, inner, kernel
-from bitsieve.kernels.keys import keep_above, make_key, number_of, score_of, sort, threshold
+from bitsieve.kernels.keys import make_key, number_of, score_of, sort_into
 from bitsieve.kernels.layout import NIBBLES, Router, Work
 from bitsieve.kernels.tables import byte_dot, make_table, quantize
 from bitsieve.kernels.transform import dot, scale_into
@@ -95,11 +95,8 @@ def best_lists(
         whole = byte_dot(cast(work.rounded, I8S), router.centroids + number * router.stride, router.stride)
         product = np.float32(whole - BYTE_BIAS * sum_of_bytes) * step * router.scales[number]
         keys[i] = make_key(product + router.lifts[number], number)
-    count = keep_above(keys, found, threshold(keys, found, count, 0))
-    for i in range(count):
-        out[i] = keys[i]
-    sort(out, count, keys)
-    return count
+    sort_into(out, min(count, found), keys, found, work.cuts, work.sorting)
+    return min(count, found)
 
 
 @inline

@@ -3,13 +3,14 @@
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numba import float32, int64
 
 from bitsieve.kernels.blocks import scan_type
 from bitsieve.kernels.jit import Address, array, compile_kernel, inner
-from bitsieve.kernels.keys import LOWEST_KEY, make_key, number_of, score_of, sort, threshold
+from bitsieve.kernels.keys import LOWEST_KEY, make_key, number_of, score_of, sort_into, threshold
 from bitsieve.kernels.layout import (
     BAD_QUERY,
     BYTES,
@@ -27,10 +28,11 @@ from bitsieve.kernels.layout import (
     Job,
     Work,
 )
-from bitsieve.kernels.rank import id_of, rescore, shortlist
+from bitsieve.kernels.rank import id_of, rescore
 from bitsieve.kernels.route import VISITED, best_lists, estimate_lists, router_table
 from bitsieve.kernels.scan import scan_for_many, scan_for_one
-from bitsieve.kernels.tables import make_table
+from bitsieve.kernels.shortlist import lengthen, shortlist_of, start_shortlist
+from bitsieve.kernels.tables import make_table, project, table_source
 from bitsieve.kernels.transform import dot, query_length, scale_into, transform
 from bitsieve.simd.memory import F32S, I64S, cast, present
 from bitsieve.simd.target import DOT_GROUP, LOOKUP_GROUP
@@ -77,14 +79,23 @@ def _prepare(job: Address, work: Address, query: int, source: Address) -> bool:
     gain = np.float32(2) if frame.metric == L2 else length * normalise / used_length
     work.gains[query], work.shifts[query] = gain, -square if frame.metric == L2 else along_mean * gain
     work.lengths[query] = math.sqrt(square)
-    table = work.tables + query * work.table_size
-    work.units[query], work.zeros[query] = make_table(job.code, vector, work.exact, table)
     work.counts[query], work.floors[query], work.marks[query] = 0, -np.inf, LOWEST_KEY
     # Every query scans the last list: the strays, or everything when there are no partitions.
     last = job.router.lists if present(job.router) else 0
     work.probes[query * work.probe_room], work.routed[query] = make_key(np.float32(0), last), 1
     work.wanted[query] = 1
     return True
+
+
+@inner
+def _make_tables(code: Address, work: Address, first: int, queries: int) -> None:
+    """For up to a group of queries, from `first` on."""
+    if present(code.projection):
+        at, size = first * work.vector_size, work.vector_size
+        project(code.projection, work.vectors + at, size, queries, work.exact, work.projected + at, size)
+    for query in range(first, first + queries):
+        source, table = table_source(code, work, query), work.tables + query * work.table_size
+        work.units[query], work.zeros[query] = make_table(code, source, work.exact, table)
 
 
 @inner
@@ -139,17 +150,19 @@ def _plan_next_round(job: Address, work: Address, query: int) -> None:
 
 
 @inner
-def _report(job: Address, work: Address, query: int, ids: Address, scores: Address) -> int:
-    count, state, best = work.counts[query] if present(job.code) else job.listed_count, SETTLED, ids
-    if count < job.k:
+def _report(scan: Any, job: Address, work: Address, query: int, ids: Address, scores: Address) -> int:
+    state, best, cut_short = SETTLED, shortlist_of(work, query), work.counts[query] >= job.keep
+    if present(job.code):
+        start_shortlist(scan, job, work, query)
+    if (lengthen(job, work, query, job.k) if present(job.code) else job.listed_count) < job.k:
         return TOO_FEW
     if job.rescore:
-        state = rescore(job, work, query, count, best)
+        state = rescore(job, work, query, cut_short)
         if state == DAMAGED_ROW:
+            ids[0] = work.best[0]
             return state
-        sort(best, job.k, work.spare_keys)
-    else:
         best = work.keys + query * work.room
+        sort_into(best, job.k, work.best, job.k, work.cuts, work.sorting)
     for i in range(job.k):
         row, scores[i] = number_of(best[i]), score_of(best[i])
         ids[i] = id_of(job, row) if job.integer_ids else row
@@ -176,8 +189,10 @@ def search_kernel(scan: int) -> Callable[..., int]:
                 if not _prepare(job, work, query, cast(queries, F32S) + query * job.frame.dim):
                     return BAD_QUERY
                 member = query % LOOKUP_GROUP
-                if present(job.router) and (member == LOOKUP_GROUP - 1 or query == count - 1):
-                    _route(job, work, query - member, member + 1, job.probes)
+                if present(job.code) and (member == LOOKUP_GROUP - 1 or query == count - 1):
+                    _make_tables(job.code, work, query - member, member + 1)
+                    if present(job.router):
+                        _route(job, work, query - member, member + 1, job.probes)
             busy = present(job.code)
             while busy:
                 if count == 1:
@@ -190,10 +205,8 @@ def search_kernel(scan: int) -> Callable[..., int]:
                     busy |= work.wanted[query] > work.scanned[query]
         if stages & RANK:
             for query in range(count):
-                if present(job.code):
-                    work.counts[query] = shortlist(scan_type(scan), job, work, query)
-                at = query * job.k
-                work.states[query] = _report(job, work, query, cast(ids, I64S) + at, cast(scores, F32S) + at)
+                found, exact = cast(ids, I64S) + query * job.k, cast(scores, F32S) + query * job.k
+                work.states[query] = _report(scan_type(scan), job, work, query, found, exact)
                 worst = max(worst, work.states[query])
         return worst
 

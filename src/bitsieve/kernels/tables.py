@@ -4,22 +4,29 @@ import math
 
 import numpy as np
 
+from bitsieve.kernels.blocks import word_of_each
 from bitsieve.kernels.jit import Address, inline, inner
 from bitsieve.kernels.layout import BYTES, HAMMING, INT8, NIBBLES
 from bitsieve.kernels.transform import dot, scale_into
-from bitsieve.simd.memory import F32S, I8S, U8, U16, cast
+from bitsieve.simd.memory import F32S, U8, U16, cast, present
 from bitsieve.simd.native import BYTE_BIAS, add_dots
+from bitsieve.simd.target import LOOKUP_GROUP
 from bitsieve.simd.vector import (
+    Vector,
     above,
     convert,
+    counting,
     largest,
     load,
+    load_each,
     maximum,
     multiply_add,
+    spread,
     store,
     swap,
     total,
     zeros,
+    zeros_each,
 )
 
 _ROUNDER = np.float32(1.5 * 2**23)  # adding and removing it rounds to a whole number
@@ -65,13 +72,47 @@ def byte_dot(a: Address, b: Address, count: int) -> int:
 
 
 @inner
-def _project(code: Address, query: Address, spare: Address, whole: Address, out: Address) -> None:
-    stride = (code.width + 63) & -64
-    scale_into(spare, stride, query, code.width, np.float32(1))
-    step, sum_of_bytes = quantize(spare, stride, 127, 0, whole)
-    for i in range(code.components):
-        product = byte_dot(cast(whole, I8S), code.projection + i * stride, stride) - BYTE_BIAS * sum_of_bytes
-        out[i] = np.float32(product) * step * code.projection_scales[i]
+def _project_group(
+    projection: Address, wholes: Address, members: Vector, factors: Address, out: Address, out_step: int
+) -> None:
+    """`factors` has each member's step, then each one's zero. Two blocks at once hide the latency."""
+    places, size = members * projection.stride, total(members * 0 + 1)
+    steps = spread(load_each(factors, members, 1))
+    offsets = spread(load_each(factors + LOOKUP_GROUP, members, 1))
+    for first in range(0, projection.components, 32):
+        lines, low = projection.blocks + first * projection.stride, zeros_each(np.int32, members)
+        high = low
+        for line in range(projection.stride >> 2):
+            words = word_of_each(wholes, places, line)
+            low = add_dots(low, words, load(lines + 128 * line, 64))
+            high = add_dots(high, words, load(lines + (128 * line + 64), 64))
+        for half in range(2):
+            at, sums = first + 16 * half, convert(high if half else low, np.float32)
+            store(factors + 16, multiply_add(sums, steps, offsets) * load(projection.scales + at, 16))
+            for member in range(size):
+                store(out + (member * out_step + at), load(factors + 16 * (member + 1), 16))
+
+
+@inner
+def project(
+    projection: Address, rows: Address, step: int, count: int, spare: Address, out: Address, out_step: int
+) -> None:
+    """Project up to a group of rows, rounded to bytes. Unless there is just one, `out` gets a whole group."""
+    stride = projection.stride
+    wholes, factors = cast(spare + stride, U8), spare + 2 * stride
+    for member in range(count):
+        scale_into(spare, stride, rows + member * step, projection.width, np.float32(1))
+        unit, sum_of_bytes = quantize(spare, stride, 127, 0, wholes + member * stride)
+        factors[member], factors[LOOKUP_GROUP + member] = unit, -unit * np.float32(BYTE_BIAS * sum_of_bytes)
+    if count == 1:
+        _project_group(projection, wholes, counting(1), factors, out, out_step)
+    else:
+        _project_group(projection, wholes, counting(LOOKUP_GROUP), factors, out, out_step)
+
+
+@inline
+def table_source(code: Address, work: Address, query: int) -> Address:
+    return (work.projected if present(code.projection) else work.vectors) + query * work.vector_size
 
 
 @inner
@@ -95,10 +136,6 @@ def make_table(code: Address, query: Address, exact: Address, table: Address) ->
         return math.sqrt(dot(query, query, code.width) * np.float32(code.width)), nothing
     rounded = code.scan == NIBBLES or code.scan == INT8
     floats = exact if rounded else cast(table, F32S)
-    if code.components:  # the scratch space for this lies behind the float tables
-        spare, size = exact + code.table_bytes, (code.width + 63) & -64
-        _project(code, query, spare, cast(spare + size, U8), spare)
-        query = spare
     if code.scan == NIBBLES or code.scan == BYTES:
         fill_tables(code, query, floats)
     else:

@@ -15,14 +15,13 @@ from threadpoolctl import threadpool_limits
 from bitsieve.codes.encoding import lengths, ratio
 from bitsieve.codes.int8 import peaks
 from bitsieve.kernels.keys import numbers_of
-from bitsieve.kernels.workspace import make_workspace
 from bitsieve.progress import Progress
 from bitsieve.search.effort import MISSES, Calibration, Effort, first_probes
 from bitsieve.search.exact import exact_top
 from bitsieve.search.prepared import DamagedRow, Prepared
 from bitsieve.search.snapshot import Snapshot
 from bitsieve.store.table import LiveVectors, clear_bits
-from bitsieve.threads import row_spans, spans, stream
+from bitsieve.threads import row_spans, stream
 
 _QUERIES = 400
 _LEVELS = {2: 1.0, 10: 1.0, 100: 0.3}  # k, and the share of the queries that it needs
@@ -130,16 +129,14 @@ class _Trace(NamedTuple):
 def _trace(
     search: Prepared, queries: np.ndarray, truth: np.ndarray, homes: np.ndarray, span: slice
 ) -> list[_Trace]:
-    queries, truth, homes = queries[span], truth[span], homes[span]
-    work, traces = make_workspace(search.sizes, len(queries)), []
-    work.margins[:], work.costs[:] = -np.inf, -np.inf
-    search.run(work, queries, np.empty(truth.shape, np.int64), np.empty(truth.shape, np.float32))
-    for i in range(len(queries)):
+    truth, homes, traces = truth[span], homes[span], []
+    work, _, shortlists, _ = search.trace(queries[span])
+    for i in range(len(truth)):
         count, routed = max(work.counts[i], 1), work.routed[i]
         trace = _Trace(
             np.append(np.maximum.accumulate(work.margins[i, :count]), np.inf),
             np.append(work.costs[i, :routed], np.inf),
-            _places(truth[i], numbers_of(work.keys[i, :count])),
+            _places(truth[i], shortlists[i, :count]),
             _places(homes[i], numbers_of(work.probes[i, :routed])).min(axis=1),
             work.affinities[i],
         )
@@ -169,8 +166,8 @@ def _level(
     depth, probes = min(rows, depth), min(lists, max(96, lists // 8))
     while True:
         effort = Effort(depth, probes=probes, first_probes=first_probes(lists))
-        search = Prepared(fields, codec, k, effort, trace=max(depth, probes + 1))
-        parts = spans(len(queries), max(1, min(64, (16 << 20) // search.sizes.bytes_a_query)))
+        search = Prepared(fields, codec, k, effort).traced()
+        parts = search.batches(len(queries))
         runs = stream(functools.partial(_trace, search, queries, truth, homes), parts, snapshot.threads)
         traces = [trace for run in runs for trace in run]
         costs = np.concatenate([trace.costs[trace.probed] for trace in traces])

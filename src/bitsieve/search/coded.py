@@ -15,6 +15,7 @@ from bitsieve.store.table import Table
 from bitsieve.threads import row_spans, spans, stream
 
 _SLOTS_AT_ONCE = 1 << 15
+_HELD_BYTES = 256 << 20
 
 
 class Encoder:
@@ -23,24 +24,30 @@ class Encoder:
     def __init__(
         self, codec: Codec, table: Table, start: int, threads: int, progress: Progress = SILENT
     ) -> None:
-        self._codec, self._table, self._start, self._threads, self._progress = (
-            codec,
-            table,
-            start,
-            threads,
-            progress,
-        )
+        self._codec, self._table, self._start = codec, table, start
+        self._threads, self._progress = threads, progress
         self._spans = row_spans(table.rows - start, table.dim)
         self._lists = np.tile(np.array([0, -1], np.int32), (table.rows - start, 1))
+        self._held: dict[int, np.ndarray] = {}
         if codec.partitions:
-            for span, lists in self._each(
-                "Partitioning", lambda span: codec.assign(self._read(span), start == 0)
-            ):
+            for span, lists in self._each("Partitioning", self._assign):
                 self._lists[span] = lists
         self.sizes = np.bincount(self._lists[self._lists >= 0], minlength=codec.lists)
 
     def _read(self, span: slice) -> np.ndarray:
         return self._table.vectors(np.arange(self._start + span.start, self._start + span.stop))
+
+    def _assign(self, span: slice) -> np.ndarray:
+        """Encode too while the codes are small enough to hold, which spares reading the rows twice."""
+        vectors, fitted = self._read(span), self._start == 0
+        if 8 * self._codec.words * span.stop > _HELD_BYTES:
+            return self._codec.assign(vectors, fitted)
+        lists, self._held[span.start] = self._codec.assign_and_encode(vectors, fitted)
+        return lists
+
+    def _encode(self, span: slice) -> np.ndarray:
+        held = self._held.pop(span.start, None)
+        return self._codec.encode(self._read(span), self._lists[span]) if held is None else held
 
     def _each(self, label: str, work: Callable[[slice], np.ndarray]) -> Iterator[tuple[slice, np.ndarray]]:
         results = zip(self._spans, stream(work, self._spans, self._threads if len(self._spans) > 1 else 1))
@@ -49,9 +56,7 @@ class Encoder:
         )
 
     def fill(self, blocks: Blocks) -> Blocks:
-        for span, words in self._each(
-            "Encoding", lambda span: self._codec.encode(self._read(span), self._lists[span])
-        ):
+        for span, words in self._each("Encoding", self._encode):
             lists = self._lists[span]
             blocks.insert(lists[lists >= 0], self._start + span.start + np.nonzero(lists >= 0)[0], words)
         return blocks

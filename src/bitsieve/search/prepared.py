@@ -3,12 +3,13 @@
 import functools
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bitsieve.codes.codec import Codec
 from bitsieve.errors import CorruptionError, InputError
+from bitsieve.kernels.keys import TAKEN, numbers_of
 from bitsieve.kernels.layout import (
     BAD_QUERY,
     DAMAGED_ROW,
@@ -24,32 +25,16 @@ from bitsieve.kernels.layout import (
 )
 from bitsieve.kernels.rank import copy_text_ids
 from bitsieve.kernels.search import search_kernel
-from bitsieve.kernels.workspace import Sizes, make_workspace
+from bitsieve.kernels.workspace import Sizes, idle_workspaces, make_workspace, take_workspace
 from bitsieve.search.effort import Effort
 from bitsieve.threads import spans, stream, together
 
 _BATCH_BYTES = 24 << 20  # of scratch memory a thread
-_BATCH_QUERIES = 1024
+_BATCH_QUERIES, _TRACED_QUERIES = 1024, 100
 _SHARED_SCAN_BYTES = 4 << 20  # from here, handing half of a scan to another thread pays
 _GAP_WEIGHT = 10
+_USUAL_COPIES = 1.25
 _DEEPER, _MOST_RETRIES = 5, 3
-
-
-@functools.lru_cache(32)
-def _idle_single(sizes: Sizes) -> list[Work]:
-    return []
-
-
-@functools.lru_cache(3)
-def _idle_batch(sizes: Sizes, capacity: int) -> list[Work]:
-    return []
-
-
-def _take(idle: list[Work], sizes: Sizes, capacity: int) -> Work:
-    try:
-        return idle.pop()
-    except IndexError:
-        return make_workspace(sizes, capacity)
 
 
 def _refined(k: int, codec: Codec | None) -> int:
@@ -61,6 +46,13 @@ def _refined(k: int, codec: Codec | None) -> int:
 
 class DamagedRow(Exception):
     """Carries the row's number to the snapshot, which knows its file."""
+
+
+class Trace(NamedTuple):
+    work: Work
+    ids: np.ndarray
+    shortlists: np.ndarray  # of rows, as far as `work.counts`
+    states: np.ndarray
 
 
 class Prepared:
@@ -80,7 +72,12 @@ class Prepared:
         copies = 2 if codec and codec.plan.spill else 1
         shortlist = min(effort.shortlist if effort.rescore else _refined(k, codec), fields["rows"])
         doubling = effort.tolerance is not None
-        keep = copies * shortlist if codec else 0
+        keep = copies * shortlist
+        if (
+            copies > 1 and effort.confidence < math.inf
+        ):  # few rows come up twice, and a retry makes up for more
+            keep = max(math.ceil(_USUAL_COPIES * shortlist), 2 * max(k, 20))
+            keep = keep if shortlist < fields["rows"] else copies * shortlist
         watched = min(keep, copies * max(2 * k, 20)) if doubling else min(k, 10)
         self.job = Job(
             **fields,
@@ -101,13 +98,13 @@ class Prepared:
         probes = 1 + (lists if doubling else min(effort.probes, lists))
         self.sizes = Sizes(self.dim, width, table_bytes, lists, probes, keep, trace)
         self._kernel = search_kernel(codec.code.scan if codec else NIBBLES)
-        self._address, self._idle = self.job.address, _idle_single(self.sizes)
+        self._address, self._idle = self.job.address, idle_workspaces(self.sizes, 1)
         self._long_scan = bool(codec and not lists and 4 * codec.words * fields["rows"] > _SHARED_SCAN_BYTES)
 
     def one(self, query: np.ndarray, threads: int) -> tuple[np.ndarray, np.ndarray]:
         """The hot path: a contiguous float32 vector of the right width."""
         ids, scores = np.empty(self.k, np.int64), np.empty(self.k, np.float32)
-        work = _take(self._idle, self.sizes, 1)
+        work = take_workspace(self._idle, self.sizes, 1)
         if self._long_scan and threads > 1:
             state = self._shared_scan(work, query, ids, scores, threads)
         else:
@@ -126,9 +123,9 @@ class Prepared:
 
         def run(span: slice) -> None:
             capacity = 1 << (span.stop - span.start - 1).bit_length()
-            idle = _idle_batch(self.sizes, capacity)
-            work = _take(idle, self.sizes, capacity)
-            states = self.run(work, queries[span], ids[span], scores[span])
+            idle = idle_workspaces(self.sizes, capacity)
+            work = take_workspace(idle, self.sizes, capacity)
+            states = self._run(work, queries[span], ids[span], scores[span])
             idle.append(work)
             self._follow_up(states, queries[span], ids[span], scores[span])
 
@@ -143,8 +140,27 @@ class Prepared:
             list(stream(run, parts, threads))
         return ids, scores
 
-    def run(self, work: Work, queries: np.ndarray, ids: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        """One kernel call, which leaves its traces in `work`. Returns each query's state."""
+    def batches(self, count: int) -> list[slice]:
+        return spans(count, max(1, min(_TRACED_QUERIES, _BATCH_BYTES // self.sizes.bytes_a_query)))
+
+    def traced(self) -> "Prepared":
+        """The same search, but it leaves each query's shortlist, margins and costs in its workspace."""
+        size = max(self.job.shortlist, self.sizes.probes) + TAKEN
+        return Prepared(self.fields, self.codec, self.k, self.effort, size, self._retries)
+
+    def trace(self, queries: np.ndarray) -> "Trace":
+        """For one of the `batches` of a `traced` search."""
+        work, ids = make_workspace(self.sizes, len(queries)), np.empty((len(queries), self.k), np.int64)
+        states = self._run(work, queries, ids, np.empty(ids.shape, np.float32))
+        shortlists = work.shortlists[: len(queries) * self.sizes.trace].reshape(len(queries), -1)
+        return Trace(work, ids, numbers_of(shortlists), states)
+
+    def retry(self, state: int) -> "Prepared | None":
+        """The harder search for queries that ended in this state."""
+        return self._wider if state == TOO_FEW else self._deeper
+
+    def _run(self, work: Work, queries: np.ndarray, ids: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """One kernel call. Returns each query's state."""
         worst = self._kernel(
             self._address, work.address, SHORTLIST | RANK, queries.ravel(), ids.ravel(), scores.ravel()
         )
@@ -154,7 +170,7 @@ class Prepared:
         self, work: Work, query: np.ndarray, ids: np.ndarray, scores: np.ndarray, threads: int
     ) -> int:
         """Each thread scans a slice of the codes, and the first ranks their joint candidates."""
-        works = [work, *(_take(self._idle, self.sizes, 1) for _ in range(threads - 1))]
+        works = [work, *(take_workspace(self._idle, self.sizes, 1) for _ in range(threads - 1))]
 
         def scan(share: int) -> int:
             works[share].set(share=share, shares=threads)
@@ -181,7 +197,7 @@ class Prepared:
             raise DamagedRow(int(ids[(states == DAMAGED_ROW).argmax(), 0]))
         for state in (TOO_FEW, UNSETTLED):
             again = np.flatnonzero(states == state)
-            if len(again) and (retry := self._wider if state == TOO_FEW else self._deeper):
+            if len(again) and (retry := self.retry(state)):
                 ids[again], scores[again] = retry.many(queries[again], 1)
 
     @functools.cached_property

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from bitsieve.codes.blocks import Blocks
 from bitsieve.codes.codec import Codec
 from bitsieve.codes.transform import Transform
 from bitsieve.errors import CorruptionError, InputError
@@ -26,10 +27,17 @@ _FILTERED_BELOW = 0.75  # with fewer of the rows than this, the calibration does
 class Snapshot:
     """`previous` lends its codec and codes where they are still current."""
 
-    def __init__(self, table: Table, metric: str, threads: int, previous: "Snapshot | None" = None) -> None:
+    def __init__(
+        self,
+        table: Table,
+        metric: str,
+        threads: int,
+        previous: "Snapshot | None" = None,
+        codec: Codec | None = None,
+    ) -> None:
         self.table, self.metric, self.threads = table, metric, threads
         self.searches: dict[tuple[Any, ...], Prepared | None] = {}
-        self._codec: Codec | None = None
+        self._codec = codec
         self._coded: Coded | None = None
         self._last_effort: tuple[Any, Effort, float] | None = None
         if previous and table.state["fit"] and previous.table.state["fit"]:
@@ -54,6 +62,9 @@ class Snapshot:
         if self._coded is None and self.codec:
             self._coded = Coded(self.table, self.codec)
         return self._coded
+
+    def blocks(self) -> list[Blocks]:
+        return self.coded.blocks(self.table, self.threads)
 
     @functools.cached_property
     def text_ids(self) -> bool:
@@ -86,7 +97,7 @@ class Snapshot:
     @functools.cached_property
     def code_fields(self) -> dict[str, Any]:
         """The part of a `Job` that describes this snapshot. Results are row numbers."""
-        codec, blocks = self.codec, self.coded.blocks(self.table, self.threads)
+        codec, blocks = self.codec, self.blocks()
         parts = [part.part(number * BLOCK_ROWS * len(blocks[0].words)) for number, part in enumerate(blocks)]
         return self._row_fields | {
             "code": codec.code,
@@ -180,7 +191,7 @@ class Snapshot:
         size += sum(search.held_bytes for search in list(self.searches.values()) if search)
         if self.codec is None:
             return size + sum(segment.records.nbytes for segment in table.stored)
-        return size + self.codec.nbytes + sum(part.nbytes for part in self.coded.blocks(table, self.threads))
+        return size + self.codec.nbytes + sum(part.nbytes for part in self.blocks())
 
 
 def _cached_bytes(segment: Segment) -> int:

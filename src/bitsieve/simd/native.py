@@ -183,7 +183,15 @@ def permute(typing: Any, table: Any, indexes: Any) -> Any:
     def emit(builder: Builder, table: Value, indexes: Value) -> Value:
         if TARGET == "avx512":
             return call(builder, "llvm.x86.avx512.permvar.sf.512", table.type, table, indexes)
-        return _lane_by_lane(builder, table, indexes)
+        if TARGET != "avx2":
+            return _lane_by_lane(builder, table, indexes)
+
+        def in_register(index: Value) -> Value:
+            halves = split(builder, table, 2)
+            low, high = (call(builder, "llvm.x86.avx2.permps", half.type, half, index) for half in halves)
+            return builder.select(builder.icmp_signed(">", index, filled(index, 7)), high, low)
+
+        return piecewise(builder, 2, in_register, indexes)
 
     return lowered(table, (table, indexes), emit)
 

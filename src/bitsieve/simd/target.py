@@ -4,6 +4,7 @@ import os
 
 import llvmlite.binding as llvm
 from numba.core import config
+from numba.core.codegen import get_host_cpu_features
 
 from bitsieve.errors import InputError
 
@@ -20,7 +21,7 @@ def _features() -> frozenset[str]:
     """What Numba compiles for, which NUMBA_CPU_FEATURES can narrow."""
     listed = config.CPU_FEATURES
     if listed is None:
-        listed = llvm.get_host_cpu_features().flatten()
+        listed = get_host_cpu_features()
     features = {name[1:] for name in listed.split(",") if name.startswith("+")}
     if llvm.get_process_triple().startswith(("aarch64", "arm64")):
         features.add("neon")  # part of the architecture, so not every system lists it
