@@ -41,7 +41,7 @@ def _operations(folder: Path, count: int, budget: float) -> list[Row]:
     names = index.ids().tolist()
     by_id, records = dict(zip(names, itertools.count())), index.get_metadata(names)
     files = [file for file in path.iterdir() if file.stat().st_size > 4096]
-    results = []
+    results, text = [], "\0".join(names)
 
     def compare(name: str, ours: Callable[[], Any], reference: str, plain: Callable[[], Any]) -> None:
         mine, theirs = (best_seconds(work, budget) for work in (ours, plain))
@@ -54,7 +54,7 @@ def _operations(folder: Path, count: int, budget: float) -> list[Row]:
     searched = [file for file in files if file.suffix in (".codes", ".fit", ".ids")]
     compare("open and search", first_search, "hashing its files", lambda: _hash(searched))
     compare("check", index.check, "hashing its files", lambda: _hash(files))
-    compare("list ids", index.ids, "splitting text", lambda text="\0".join(names): text.split("\0"))
+    compare("list ids", index.ids, "splitting text", lambda: text.split("\0"))
     for size in (1, 1000):
         ids = [names[row] for row in random.choice(count, size, replace=False)]
 

@@ -49,7 +49,7 @@ class Faiss:
     def searches(self, queries: np.ndarray, truth: np.ndarray, wanted: float) -> Iterator[tuple[str, Search]]:
         k = truth.shape[1]
         yield "faiss Flat", lambda queries: self.exact.search(queries, k)[1]
-        for depth in (2 * k + 20, 5 * k + 100):
+        for depth in (2 * k + 20, 5 * k + 100) if wanted <= 0.99 else ():
             self._refined.k_factor = depth / k
             for probes in np.unique(np.geomspace(1, self.lists, 20).astype(int)).tolist():
                 self._codes.nprobe = probes
@@ -95,7 +95,9 @@ def _compare(shape: Shape, folder: Path, budget: float) -> list[Row]:
                 recall, mine = overlap(search(queries), truth), _times(search, queries, budget)
                 rivals = [
                     (rival, _times(theirs, queries, budget))
-                    for rival, theirs in peer.searches(queries, truth, min(recall, 0.99))
+                    for rival, theirs in peer.searches(
+                        queries, truth, recall if encoding.startswith("float") else min(recall, 0.99)
+                    )
                 ]
                 for mode in _RATES:
                     best, rival = min((times[mode], rival) for rival, times in rivals)

@@ -11,7 +11,7 @@ from bitsieve.codes.blocks import Blocks
 from bitsieve.codes.encoding import round_up
 from bitsieve.codes.transform import Transform
 from bitsieve.kernels.jit import array, kernel
-from bitsieve.kernels.keys import keep_above, sort, threshold
+from bitsieve.kernels.keys import TAKEN, keep_above, sort_into, threshold
 from bitsieve.search.exact import exact_top
 from bitsieve.simd.memory import I64S, cast
 
@@ -42,9 +42,12 @@ def test_truncation_renormalises_before_centring():
 
 @kernel(array(int64, 1), int64, int64, array(int64, 1))
 def best_in_order(room, count, keep, spare):
-    keys = cast(room, I64S)
+    keys, (out, cuts, scratch) = (
+        cast(room, I64S),
+        (cast(spare, I64S), cast(spare, I64S) + 2000, cast(spare, I64S) + 4000),
+    )
     kept = keep_above(keys, count, threshold(keys, count, keep, 0))
-    sort(keys, kept, cast(spare, I64S))
+    sort_into(out, (kept + 1) // 2, keys, kept, cuts, scratch)
     return kept
 
 
@@ -53,10 +56,9 @@ def best_in_order(room, count, keep, spare):
 def test_selection_matches_sorting(count, share, order):
     keys = np.random.default_rng(count).integers(-(2**62), 2**62, count)
     keys, keep = np.sort(keys)[::order].copy() if order else keys, max(1, round(share * count))
-    expected = np.sort(keys)[::-1][:keep]
-    keys = np.pad(keys, (0, 8))
-    assert best_in_order(keys, count, keep, np.empty(144, np.int64)) == keep
-    np.testing.assert_array_equal(keys[:keep], expected)
+    expected, spare = np.sort(keys)[::-1][: (keep + 1) // 2], np.empty(6000, np.int64)
+    assert best_in_order(np.pad(keys, (0, TAKEN)), count, keep, spare) == keep
+    np.testing.assert_array_equal(spare[: len(expected)], expected)
 
 
 def test_growing_lists_leaves_earlier_versions_readable():

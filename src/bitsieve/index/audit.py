@@ -1,9 +1,6 @@
 """How well an index answers given queries, and how far its rows have drifted from what it was fitted on."""
 
-import contextlib
 import math
-import os
-import resource
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -15,6 +12,7 @@ from bitsieve.search.exact import exact_scores
 from bitsieve.search.filters import matching
 from bitsieve.search.prepared import Prepared
 from bitsieve.search.snapshot import Snapshot
+from bitsieve.store import system
 from bitsieve.store.segment import StoredSegment
 from bitsieve.store.table import Table
 from bitsieve.threads import row_spans
@@ -83,9 +81,9 @@ def _sweep(table: Table) -> Iterator[tuple[np.ndarray, np.ndarray]]:
             rows = start + span.start + np.flatnonzero(live[start + span.start : start + span.stop])
             if len(rows) == 0:
                 continue
-            blocks_read = resource.getrusage(resource.RUSAGE_SELF).ru_inblock
+            blocks_read = system.blocks_read()
             vectors = table.vectors(rows)
-            was_cold = resource.getrusage(resource.RUSAGE_SELF).ru_inblock > blocks_read
+            was_cold = system.blocks_read() > blocks_read
             if was_cold and isinstance(segment, StoredSegment):
                 _release(table, segment, span)
             yield rows, vectors
@@ -95,9 +93,7 @@ def _release(table: Table, segment: StoredSegment, span: slice) -> None:
     """Pages that searches have touched are mapped, and the system keeps those."""
     path, size = table.folder.path_of(segment.description["rows"]["name"]), table.format.size
     start = max(0, 2 * span.start - span.stop)  # overlaps the last span: only whole pages are dropped
-    # macOS has no such hint, and compaction may have removed the file.
-    with contextlib.suppress(AttributeError, FileNotFoundError), open(path, "rb") as file:
-        os.posix_fadvise(file.fileno(), start * size, (span.stop - start) * size, os.POSIX_FADV_DONTNEED)
+    system.evict(path, start * size, (span.stop - start) * size)
 
 
 def drift(index: Index) -> dict[str, float]:

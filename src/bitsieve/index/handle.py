@@ -4,6 +4,7 @@ import contextlib
 import warnings
 from collections.abc import Iterator
 
+from bitsieve.codes.codec import Codec
 from bitsieve.errors import CorruptionError, Error, StorageError
 from bitsieve.index.upkeep import Upkeep
 from bitsieve.index.writes import Write
@@ -31,10 +32,10 @@ class Handle:
             }
         return known
 
-    def upkeep(self, space: str) -> Upkeep:
+    def upkeep(self, space: str, fitted: Codec | None = None) -> Upkeep:
         """Inside `turn`."""
         commit = self.store.latest()
-        return Upkeep(self.snapshot(commit, space), commit.version + 1, self.progress)
+        return Upkeep(self.snapshot(commit, space), commit.version + 1, self.progress, fitted)
 
     @contextlib.contextmanager
     def turn(self) -> Iterator[Commit]:

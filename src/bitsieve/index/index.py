@@ -273,7 +273,7 @@ class Index:
     def close(self) -> None:
         """Release the files. Nothing is lost without it: every write is durable when it returns."""
         self._handle.close()
-        self._current = (-2, None)
+        self._current, self._counter = (-2, None), self._handle.store.catalog.counter
 
     def __len__(self) -> int:
         return self._snapshot().table.live

@@ -117,12 +117,14 @@ def _make(
         "spaces": spaces,
     }
     with creating(_absolute(path), state, _absolute(originals) if originals else None) as store:
-        handle = _handle(store, threads, progress)
-        with handle.turn():
-            write = writes.Write(store)
-            write.add(key, rows, replace=False)
-            if write.commit():
-                upkeep = handle.upkeep(key)
-                upkeep.fitted = fitted
-                store.commit({key: upkeep.thoroughly()})
+        _fill(_handle(store, threads, progress), key, rows, fitted)
     return open(path, threads=threads, progress=progress)
+
+
+def _fill(handle: Handle, space: str, rows: Iterable[writes.NewRows], fitted: Codec | None) -> None:
+    """Nothing here outlives the call, since Windows cannot rename a folder whose files are mapped."""
+    with handle.turn():
+        write = writes.Write(handle.store)
+        write.add(space, rows, replace=False)
+        if write.commit():
+            handle.store.commit({space: handle.upkeep(space, fitted).thoroughly()})

@@ -5,7 +5,7 @@ import numpy as np
 from bitsieve.index.hits import Hits
 from bitsieve.search.prepared import Prepared
 from bitsieve.search.snapshot import Snapshot
-from bitsieve.store.ids import to_numpy
+from bitsieve.threads import spans
 
 
 def no_hits(queries: np.ndarray, text_ids: bool, metadata: bool, vectors: bool) -> Hits:
@@ -21,10 +21,11 @@ def full_hits(
 ) -> Hits:
     """From row numbers, with what else was asked for."""
     table, flat = snapshot.table, rows.ravel()
-    ids = search.text_ids(flat) if snapshot.text_ids else to_numpy(table.ids(flat)).copy()
+    ids = search.text_ids(flat) if snapshot.text_ids else table.integer_ids(flat)
     hits = Hits(ids.reshape(rows.shape), scores)
     if metadata:
-        hits.metadata = np.array(table.records_of(flat), object).reshape(rows.shape).tolist()
+        records = table.records_of(flat)
+        hits.metadata = records if rows.ndim == 1 else [records[span] for span in spans(len(flat), search.k)]
     if vectors:
         hits.vectors = snapshot.vectors(flat).reshape(*rows.shape, table.dim)
     return hits

@@ -28,10 +28,12 @@ _DROP_ROWS = 20_000  # with rescore=None, a growing table keeps its rows for ref
 
 
 class Upkeep:
-    fitted: Codec | None = None  # used instead of fitting: a cluster fits once for all its shards
+    """A `fitted` codec is used instead of fitting one: a cluster fits once for all its shards."""
 
-    def __init__(self, snapshot: Snapshot, version: int, progress: Progress) -> None:
-        self._snapshot, self._version, self._progress = snapshot, version, progress
+    def __init__(
+        self, snapshot: Snapshot, version: int, progress: Progress, fitted: Codec | None = None
+    ) -> None:
+        self._snapshot, self._version, self._progress, self._fitted = snapshot, version, progress, fitted
 
     def as_needed(self, flushed: bool) -> Table:
         """After a write. `flushed` says whether it made files."""
@@ -107,7 +109,7 @@ class Upkeep:
     def _refit(self, table: Table) -> Table:
         metric, threads, plan = self._snapshot.metric, self._snapshot.threads, Plan(**table.state["plan"])
         with threadpool_limits(threads):
-            codec = self.fitted or Codec.fit(plan, metric, LiveVectors(table), threads, self._progress)
+            codec = self._fitted or Codec.fit(plan, metric, LiveVectors(table), threads, self._progress)
         with threadpool_limits(1):  # the threads are ours here
             encoder = Encoder(codec, table, 0, threads, self._progress)
             table = _with_codes(table, encoder.fill(Blocks.allocate(encoder.sizes, codec.words)))

@@ -137,7 +137,9 @@ class Write:
 def find(table: Table, ids: pa.Array) -> np.ndarray:
     if table.live == 0:
         return np.broadcast_to(-1, len(ids))
-    return np.concatenate([NO_ROWS, *(table.find(ids[span]) for span in spans(len(ids), _IDS_AT_ONCE))])
+    if len(ids) <= _IDS_AT_ONCE:
+        return table.find(ids)
+    return np.concatenate([*(table.find(ids[span]) for span in spans(len(ids), _IDS_AT_ONCE))])
 
 
 def _check_distinct(ids: pa.Array, arrays: dict[str, np.ndarray]) -> None:

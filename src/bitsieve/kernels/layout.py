@@ -135,6 +135,7 @@ class Job(Struct):
         "unbiased": Int,
         "parts": Part.TYPE,
         "part_count": Int,
+        "code_bytes": Int,  # of all parts
         "runs": Run.TYPE,
         "rows": Int,
         "allowed": U8,  # a bit for each row, or absent

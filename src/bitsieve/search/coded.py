@@ -80,6 +80,15 @@ def repack(old: Blocks, new_numbers: np.ndarray | None, extra: np.ndarray) -> Bl
     return blocks
 
 
+def code_rows(table: Table, rows: np.ndarray, plan: Plan, metric: str) -> tuple[Codec, Blocks]:
+    """Fit a plan without lists to a few rows, and encode them."""
+    vectors = table.vectors(rows.astype(np.int64))
+    codec = Codec.fit(plan, metric, vectors)
+    blocks = Blocks.allocate(np.array([len(rows)]), codec.words)
+    blocks.insert(np.zeros(len(rows), np.int32), rows, codec.encode(vectors))
+    return codec, blocks
+
+
 def load_codec(table: Table, metric: str) -> Codec:
     fit = table.state["fit"]
     return Codec(Plan(**fit["plan"]), metric, table.dim, dict(table.folder.open(fit["file"]).arrays))

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from bitsieve.kernels.ranges import between
 from bitsieve.search.rowsets import NOTHING, RowSet, as_mask, union
 from bitsieve.store.metadata import kind_of
 
@@ -88,7 +89,7 @@ class RankedColumn:
             return self._by_row(self._order[self._starts[low] : self._starts[high]])
         if high - low == 1:
             return self._by_row(self._ranks == low)
-        return self._by_row(self._ranks < high if low == 0 else (self._ranks >= low) & (self._ranks < high))
+        return self._by_row(self._ranks < high if low == 0 else between(self._ranks, low, high))
 
     def among(self, operands: list[Any]) -> RowSet:
         if len(operands) <= _SEARCHED_ONE_BY_ONE:

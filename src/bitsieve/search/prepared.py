@@ -58,6 +58,8 @@ class Trace(NamedTuple):
 class Prepared:
     """`fields` are the snapshot's part of the `Job`. Without a codec the search is exact."""
 
+    uses_before_coding = 0  # counted down by the snapshot
+
     def __init__(
         self,
         fields: dict[str, Any],
@@ -77,7 +79,6 @@ class Prepared:
             copies > 1 and effort.confidence < math.inf
         ):  # few rows come up twice, and a retry makes up for more
             keep = max(math.ceil(_USUAL_COPIES * shortlist), 2 * max(k, 20))
-            keep = keep if shortlist < fields["rows"] else copies * shortlist
         watched = min(keep, copies * max(2 * k, 20)) if doubling else min(k, 10)
         self.job = Job(
             **fields,
@@ -99,7 +100,9 @@ class Prepared:
         self.sizes = Sizes(self.dim, width, table_bytes, lists, probes, keep, trace)
         self._kernel = search_kernel(codec.code.scan if codec else NIBBLES)
         self._address, self._idle = self.job.address, idle_workspaces(self.sizes, 1)
-        self._long_scan = bool(codec and not lists and 4 * codec.words * fields["rows"] > _SHARED_SCAN_BYTES)
+        filters = fields.get("allowed"), fields.get("listed")
+        self.held_bytes = sum(array.nbytes for array in filters if array is not None)
+        self._long_scan = bool(codec and not lists and fields["code_bytes"] > _SHARED_SCAN_BYTES)
 
     def one(self, query: np.ndarray, threads: int) -> tuple[np.ndarray, np.ndarray]:
         """The hot path: a contiguous float32 vector of the right width."""
@@ -216,14 +219,8 @@ class Prepared:
 
     def text_ids(self, rows: np.ndarray) -> np.ndarray:
         """The string ids of result rows. Arrow's take would cost about as much as the scan."""
-        text = np.empty(48 * rows.size + 1, np.uint8)
-        while (size := copy_text_ids(self._address, rows.ravel(), text)) >= len(text):
+        text, flat = np.empty(48 * rows.size + 1, np.uint8), rows.ravel()
+        while (size := copy_text_ids(self._address, flat, text)) >= len(text):
             text = np.empty(size + 1, np.uint8)
-        return np.array(text[:size].tobytes().decode().split("\0")[:-1], object).reshape(rows.shape)
-
-    @property
-    def held_bytes(self) -> int:
-        """Of its filter."""
-        return sum(
-            self.fields[name].nbytes for name in ("allowed", "listed") if self.fields.get(name) is not None
-        )
+        ids = np.fromiter(str(text.data[:size], "utf-8").split("\0"), object, len(flat))
+        return ids if rows.ndim == 1 else ids.reshape(rows.shape)

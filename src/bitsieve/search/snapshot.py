@@ -13,7 +13,7 @@ from bitsieve.errors import CorruptionError, InputError
 from bitsieve.kernels.layout import BLOCK_ROWS, Part, Run
 from bitsieve.plan import Plan, check_search_settings, whole_number
 from bitsieve.search import effort as efforts
-from bitsieve.search.coded import Coded, load_codec
+from bitsieve.search.coded import Coded, code_rows, load_codec
 from bitsieve.search.effort import Effort
 from bitsieve.search.filters import Matches, filter_key, matching
 from bitsieve.search.prepared import Prepared
@@ -22,6 +22,9 @@ from bitsieve.store.table import Table
 
 _KEPT_SEARCHES = 32
 _FILTERED_BELOW = 0.75  # with fewer of the rows than this, the calibration does not apply
+# A filter with few matches gets codes of its own once scoring them all has cost as much as coding them.
+_FILTER_PLAN, _FILTER_CONFIDENCE = Plan("rabitq", bits=4, partitions=0), 4
+_FILTER_USES, _FILTER_ROWS_A_RESULT, _FILTER_VALUES = 100, 15, 4 << 20
 
 
 class Snapshot:
@@ -97,35 +100,52 @@ class Snapshot:
     @functools.cached_property
     def code_fields(self) -> dict[str, Any]:
         """The part of a `Job` that describes this snapshot. Results are row numbers."""
-        codec, blocks = self.codec, self.blocks()
+        return self._fields_with(self.codec, self.blocks())
+
+    def _fields_with(self, codec: Codec, blocks: list[Blocks]) -> dict[str, Any]:
         parts = [part.part(number * BLOCK_ROWS * len(blocks[0].words)) for number, part in enumerate(blocks)]
         return self._row_fields | {
+            "frame": codec.transform.frame,
             "code": codec.code,
             "router": codec.router,
             "residual": codec.residual,
             "unbiased": codec.encoding.residual and codec.plan.dims == self.table.dim,
             "parts": Part.array(parts),
             "part_count": len(parts),
+            "code_bytes": sum(part.words.nbytes for part in blocks),
         }
 
     def search(
         self, k: Any, recall: Any, shortlist: Any, probes: Any, where: Any, rows: bool
     ) -> Prepared | None:
         """A search that reports integer ids, or else row numbers. None if no row can match."""
-        whole_number("k", k, 1)
-        check_search_settings(recall, shortlist, probes)
-        key = (
-            (k, recall, shortlist, probes)
-            if where is None and not rows
-            else (k, recall, shortlist, probes, filter_key(where), rows)
-        )
+        key: tuple[Any, ...] = (k, recall, shortlist, probes)
+        if not (type(k) is int and recall is shortlist is probes is None):
+            whole_number("k", k, 1)
+            check_search_settings(recall, shortlist, probes)
+        if where is not None or rows:
+            key += (filter_key(where), rows)
         search = self.searches.get(key)
         if search is None:
+            whole_number("k", k, 1)
             matches = None if where is None else matching(self.table, where)
             search = self._prepare(int(k), recall, shortlist, probes, matches, rows or self.text_ids)
             if len(self.searches) >= _KEPT_SEARCHES:
                 self.searches.pop(next(iter(list(self.searches)), ()), None)
             self.searches[key] = search
+        elif search.uses_before_coding:
+            search.uses_before_coding -= 1
+            if not search.uses_before_coding:
+                search = self.searches[key] = self._with_own_codes(search)
+        return search
+
+    def _with_own_codes(self, exact: Prepared) -> Prepared:
+        """Finer codes of just the matches, side by side, spare a much-used filter most of its reads."""
+        rows = exact.fields["listed"]
+        codec, blocks = code_rows(self.table, rows, _FILTER_PLAN, self.metric)
+        fields = self._fields_with(codec, [blocks]) | {"integer_ids": exact.fields["integer_ids"]}
+        search = Prepared(fields, codec, exact.k, Effort(len(rows) + 1, confidence=_FILTER_CONFIDENCE))
+        search.held_bytes += blocks.nbytes + codec.nbytes
         return search
 
     def _prepare(
@@ -143,7 +163,14 @@ class Snapshot:
         if effort is None:
             listed = matches.rows() if matches else None
             fields |= {"listed": listed, "listed_count": count if matches else self.table.rows}
-            return Prepared(self._row_fields | fields, None, k, Effort(k))
+            search = Prepared(self._row_fields | fields, None, k, Effort(k))
+            approximate = matches and self.codec and recall < 1 and shortlist is None
+            if (
+                approximate
+                and _FILTER_ROWS_A_RESULT * max(k, 10) <= count <= _FILTER_VALUES // self.table.dim
+            ):
+                search.uses_before_coding = _FILTER_USES
+            return search
         if matches:
             unknown = np.zeros(2 * self.codec.lists, np.uint8) if self.codec.partitions else None
             fields |= {"allowed": matches.bits, "list_matches": unknown}
@@ -157,15 +184,15 @@ class Snapshot:
             return None
         effort, typical = self._usual_effort(k, recall, shortlist, probes)
         lists, share = self.codec.lists - 1, count / self.table.rows
-        if lists and share < _FILTERED_BELOW and probes is None and recall < 1:
-            # The neighbours among a share of the rows lie about as far out as k / share do among all.
-            effort = effort.doubling(min(typical * share**-0.5 / 4, lists), 4 * (1 - recall))
-        scanned = min(1, 2 * effort.probes / lists) if lists else 1
-        if not effort.rescore:
-            return effort
-        scan_bytes = scanned * self.coded.base.words.nbytes * (share < _FILTERED_BELOW)
-        cheaper = count <= effort.shortlist + scan_bytes / self.table.format.size
-        return None if cheaper and (shortlist is None or count <= effort.shortlist) else effort
+        doubles = lists and share < _FILTERED_BELOW and probes is None and recall < 1
+        # The neighbours among a share of the rows lie about as far out as k / share do among all.
+        first = min(typical * share**-0.5 / 4, lists)
+        if effort.rescore:
+            scanned = min(1, 2 * (2 * first if doubles else effort.probes) / lists) if lists else 1
+            scan_bytes = scanned * self.coded.base.words.nbytes * (share < _FILTERED_BELOW)
+            if count <= effort.shortlist + (scan_bytes / self.table.format.size if shortlist is None else 0):
+                return None
+        return effort.doubling(first, 4 * (1 - recall)) if doubles else effort
 
     def _usual_effort(self, *settings: Any) -> tuple[Effort, float]:
         """The effort without a filter, and the lists that it scans on average."""

@@ -1,5 +1,7 @@
 """A segment's ids, and the sorted keys that find a row by its id."""
 
+import functools
+
 import numpy as np
 import pyarrow as pa
 from xxhash import xxh3_64_intdigest
@@ -64,30 +66,43 @@ class Ids:
     def __init__(self, arrays: dict[str, np.ndarray], count: int) -> None:
         self.arrays, self.count = arrays, count
 
+    def integers(self, rows: np.ndarray) -> np.ndarray:
+        return self.arrays["first"][0] + rows if "first" in self.arrays else self.arrays["ids"][rows]
+
     def take(self, rows: np.ndarray) -> pa.Array:
-        if "first" in self.arrays:
-            return to_arrow(self.arrays["first"][0] + rows)
         if "text" not in self.arrays:
-            return to_arrow(self.arrays["ids"][rows])
+            return to_arrow(self.integers(rows))
+        return self._text.take(to_arrow(rows))
+
+    @functools.cached_property
+    def _text(self) -> pa.Array:
         buffers = [None, pa.py_buffer(self.arrays["ids"]), pa.py_buffer(self.arrays["text"])]
-        return pa.Array.from_buffers(pa.large_string(), self.count, buffers).take(to_arrow(rows))
+        return pa.Array.from_buffers(pa.large_string(), self.count, buffers)
 
     def find(self, ids: pa.Array, keys: np.ndarray) -> np.ndarray:
         """The last row with each id, or -1."""
+        rows, (places, found) = np.full(len(keys), -1), self.matches(ids, keys)
+        rows[places] = found
+        return rows
+
+    def matches(self, ids: pa.Array, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The places in `ids` of those that are here, and the last row with each."""
         if "first" in self.arrays:
             first = int(self.arrays["first"][0])
-            return np.where((keys >= first) & (keys <= first + self.count - 1), keys - first, -1)
-        rows, stored = np.full(len(keys), -1), self.arrays["keys"]
-        places, open_ = np.searchsorted(stored, keys, side="right") - 1, np.arange(len(keys))
-        while len(open_ := open_[(places[open_] >= 0) & (stored[places[open_]] == keys[open_])]):
-            found = self.arrays["order"][places[open_]].astype(np.int64)
-            same = np.ones(len(found), bool)
-            if "text" in self.arrays and not self.take(found).equals(wanted := ids.take(to_arrow(open_))):
-                same = to_numpy(self.take(found)) == to_numpy(wanted)  # two ids share a hash
-            rows[open_[same]] = found[same]
-            open_ = open_[~same]
-            places[open_] -= 1
-        return rows
+            places = ((keys >= first) & (keys <= first + self.count - 1)).nonzero()[0]
+            return places, keys[places] - first
+        stored, order = self.arrays["keys"], self.arrays["order"]
+        lasts = stored.searchsorted(keys, "right") - 1  # -1 leads to the largest key, which cannot match
+        places = (stored[lasts] == keys).nonzero()[0]
+        rows = order[lasts[places]].astype(np.int64)
+        if "text" not in self.arrays or len(places) == 0:
+            return places, rows
+        wanted = ids if len(places) == len(ids) else ids.take(to_arrow(places))
+        if not self.take(rows).equals(wanted):  # two ids share a hash
+            for i in np.flatnonzero(to_numpy(self.take(rows)) != to_numpy(wanted)).tolist():
+                others = order[stored.searchsorted(keys[places[i]]) : lasts[places[i]]].astype(np.int64)
+                rows[i] = others[to_numpy(self.take(others)) == wanted[i].as_py()].max(initial=-1)
+        return places[rows >= 0], rows[rows >= 0]
 
     @property
     def searched_bytes(self) -> int:

@@ -14,7 +14,9 @@ import numpy as np
 import pyarrow as pa
 
 from bitsieve.errors import InputError
+from bitsieve.store.ids import to_arrow
 
+_TAKEN_ONE_BY_ONE = 16  # so few values cost less than setting up a take
 MAX_KEYS = 1000
 
 KINDS = {
@@ -153,16 +155,29 @@ def keys_in(table: pa.Table | None) -> set[str]:
     return set() if table is None else {name.partition(":")[2] for name in table.column_names}
 
 
+class Records:
+    """A table's rows as dicts."""
+
+    def __init__(self, table: pa.Table | None) -> None:
+        names = sorted([] if table is None else table.column_names, key=lambda name: name.startswith("json:"))
+        self._columns = [(*name.split(":", 1), table[name]) for name in names]  # type: ignore[index]
+
+    def take(self, rows: np.ndarray) -> list[dict[str, Any]]:
+        numbers = rows.tolist()
+        records: list[dict[str, Any]] = [{} for _ in numbers]
+        for kind, key, column in self._columns:
+            if len(numbers) <= _TAKEN_ONE_BY_ONE:
+                values = [column[row].as_py() for row in numbers]
+            else:
+                values = column.take(to_arrow(rows)).to_pylist()
+            for record, value in zip(records, values):
+                if value is not None:
+                    record[key] = json.loads(value) if kind == "json" else value
+        return records
+
+
 def to_records(table: pa.Table | None, count: int) -> list[dict[str, Any]]:
-    records: list[dict[str, Any]] = [{} for _ in range(count)]
-    for name in sorted(
-        [] if table is None else table.column_names, key=lambda name: name.startswith("json:")
-    ):
-        kind, _, key = name.partition(":")
-        for record, value in zip(records, table[name].to_pylist()):  # type: ignore[index]
-            if value is not None:
-                record[key] = json.loads(value) if kind == "json" else value
-    return records
+    return Records(table).take(np.arange(count))
 
 
 def concatenate(parts: Sequence[tuple[pa.Table | None, int]]) -> pa.Table | None:

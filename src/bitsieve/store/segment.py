@@ -14,6 +14,7 @@ from bitsieve.store import metadata
 from bitsieve.store.catalog import LogEntry
 from bitsieve.store.files import Folder
 from bitsieve.store.ids import Ids, index_ids, to_arrow
+from bitsieve.store.metadata import Records
 from bitsieve.store.records import RecordFormat
 from bitsieve.threads import overlapped
 
@@ -44,6 +45,10 @@ class Segment(ABC):
     @functools.cached_property
     def keys(self) -> set[str]:
         return metadata.keys_in(self.metadata)
+
+    @functools.cached_property
+    def dicts(self) -> Records:
+        return Records(self.metadata)
 
     @abstractmethod
     def versions(self, rows: np.ndarray) -> np.ndarray: ...

@@ -93,8 +93,8 @@ class Table:
         """The live row with each id, or -1. Only an id's newest row can be live."""
         rows, keys = np.full(len(ids), -1), keys_of(ids)
         for start, segment in zip(self.starts, self.segments):
-            found = segment.ids.find(ids, keys)
-            rows = np.where(found >= 0, found + start, rows)
+            places, found = segment.ids.matches(ids, keys)
+            rows[places] = found + start
         if self.live_bits is not None:
             rows[~self.is_live(rows)] = -1
         return rows
@@ -106,31 +106,37 @@ class Table:
 
     def by_segment(self, rows: np.ndarray) -> Iterator[tuple[Segment, np.ndarray, np.ndarray]]:
         """Each segment that holds some of `rows`, with their places in `rows` and its own sorted numbers."""
-        order = np.argsort(rows, kind="stable")
+        order = rows.argsort(kind="stable")
         ordered = rows[order]
-        cuts = np.searchsorted(ordered, self.starts)
+        cuts = ordered.searchsorted(self.starts).tolist()
         for segment, start, low, high in zip(self.segments, self.starts, cuts, cuts[1:]):
             if high > low:
                 yield segment, order[low:high], ordered[low:high] - start
 
-    def _gather(self, rows: np.ndarray, read: Any, empty: np.ndarray) -> np.ndarray:
+    def _gather(self, rows: np.ndarray, read: Any, shape: tuple[int, ...], dtype: type) -> np.ndarray:
+        gathered = np.empty((len(rows), *shape), dtype)
         for segment, places, local in self.by_segment(rows):
-            if len(places) == len(rows) and (np.diff(places) > 0).all():
+            if len(places) == len(rows) and (places[1:] > places[:-1]).all():
                 return read(segment, local)
-            empty[places] = read(segment, local)
-        return empty
+            gathered[places] = read(segment, local)
+        return gathered
 
     def vectors(self, rows: np.ndarray) -> np.ndarray:
         """(n, dim) float32, for rows whose segments have their records."""
-        empty = np.empty((len(rows), self.dim), np.float32)
         return self._gather(
-            rows, lambda segment, local: segment.format.decode(segment.read_records(local)), empty
+            rows,
+            lambda segment, local: segment.format.decode(segment.read_records(local)),
+            (self.dim,),
+            np.float32,
         )
 
     def versions(self, rows: np.ndarray) -> np.ndarray:
-        return self._gather(
-            rows, lambda segment, local: segment.versions(local), np.empty(len(rows), np.int64)
-        )
+        return self._gather(rows, lambda segment, local: segment.versions(local), (), np.int64)
+
+    def integer_ids(self, rows: np.ndarray) -> np.ndarray:
+        if len(self.segments) == 1:
+            return self.segments[0].ids.integers(rows)
+        return self._gather(rows, lambda segment, local: segment.ids.integers(local), (), np.int64)
 
     def ids(self, rows: np.ndarray) -> pa.Array:
         parts = [(places, segment.ids.take(local)) for segment, places, local in self.by_segment(rows)]
@@ -145,11 +151,11 @@ class Table:
 
     def records_of(self, rows: np.ndarray) -> list[dict[str, Any]]:
         """Each row's metadata as a dict."""
+        if len(self.segments) == 1:
+            return self.segments[0].dicts.take(rows)
         records: list[Any] = [None] * len(rows)
         for segment, places, local in self.by_segment(rows):
-            for place, record in zip(
-                places.tolist(), metadata.to_records(segment.take_metadata(local), len(local))
-            ):
+            for place, record in zip(places.tolist(), segment.dicts.take(local)):
                 records[place] = record
         return records
 
