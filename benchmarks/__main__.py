@@ -83,7 +83,7 @@ COMMANDS: dict[str, tuple[str, Options]] = {
         {
             "--sets": some_of(["scifact", "squad", "dictionary-1024", "minilm"]),
             "--more": {"type": Path, "nargs": "*", "default": [], "help": "folders laid out like those"},
-            "--parts": some_of(["peers", "opq", "costs"], "peers,costs"),
+            "--parts": some_of(["peers", "costs"]),
         },
     ),
     "cold": (

@@ -51,11 +51,24 @@ def scattered(scores: np.ndarray, ids: np.ndarray, rows: int) -> np.ndarray:
     return full
 
 
+def balanced_axes(train: np.ndarray, parts: int) -> np.ndarray:
+    """Parametric OPQ (Ge et al. 2013): principal axes dealt back and forth to the subspaces."""
+    axes = np.linalg.eigh(np.cov(train.T))[1].T[::-1]
+    deal = np.arange(len(axes)).reshape(-1, parts)
+    deal[1::2] = deal[1::2, ::-1].copy()
+    return axes[deal.T.ravel()].astype(np.float32)
+
+
 def faiss_codes(factory: str) -> Fit:
     def fit(train: np.ndarray) -> tuple[Scores, int]:
         index = faiss.index_factory(train.shape[1], factory)
-        if factory.startswith("OPQ"):  # the default of 50 rounds takes many minutes
-            faiss.downcast_VectorTransform(index.chain.at(0)).niter = 4
+        if factory.startswith("OPQ"):  # 50 rounds from a random start, the default, take many minutes
+            rotation, codes = (
+                faiss.downcast_VectorTransform(index.chain.at(0)),
+                faiss.downcast_index(index.index),
+            )
+            faiss.copy_array_to_vector(balanced_axes(train, rotation.M).ravel(), rotation.A)
+            rotation.niter, rotation.niter_pq_0, rotation.niter_pq, codes.pq.cp.niter = 3, 4, 2, 10
         index.train(train)
 
         def scores(queries: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -104,7 +117,7 @@ def methods(dim: int, parts: list[str]) -> list[tuple[str, Fit]]:
         chosen += [("nested", ours(encoding="nested", code_bytes=size)), ("rabitqlib", rabitqlib_codes(bits))]
         chosen += [("faiss RaBitQ", faiss_codes(f"RR,RaBitQ{bits}"))]
         chosen += [("turbovec", turbovec_codes(bits))] * (bits > 1)
-        chosen += [("faiss OPQ+PQ", faiss_codes(f"OPQ{size},PQ{size}np"))] * ("opq" in parts)
+        chosen += [("faiss OPQ+PQ", faiss_codes(f"OPQ{size},PQ{size}np"))]
     return chosen
 
 

@@ -93,11 +93,10 @@ def _compare(shape: Shape, folder: Path, budget: float) -> list[Row]:
             for k in shape.ks:
                 search, truth = _searcher(index, k), neighbours[:, :k]
                 recall, mine = overlap(search(queries), truth), _times(search, queries, budget)
+                wanted = recall if encoding.startswith("float") else min(recall, 0.99)  # those two are exact
                 rivals = [
                     (rival, _times(theirs, queries, budget))
-                    for rival, theirs in peer.searches(
-                        queries, truth, recall if encoding.startswith("float") else min(recall, 0.99)
-                    )
+                    for rival, theirs in peer.searches(queries, truth, wanted)
                 ]
                 for mode in _RATES:
                     best, rival = min((times[mode], rival) for rival, times in rivals)

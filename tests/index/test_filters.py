@@ -1,5 +1,6 @@
 import datetime as dt
 import random
+from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +11,7 @@ from index.reference import KEYS, VALUES, filters, matches
 from support import brute_scores, brute_top, embeddings, needs_data, real, recall
 
 import bitsieve
+from bitsieve.store import ids as ids_module
 
 
 @pytest.fixture(scope="module")
@@ -165,3 +167,45 @@ def test_recall_on_real_rows_at_each_selectivity(path, partitions):
             found = index.search(queries, where={key: {"$lt": count}}).ids
             assert found.shape[1] == min(10, count)
             assert recall(found, kept[brute_top(queries, rows[kept])]) >= 0.95, (key, count)
+
+
+def test_decimals_match_the_numbers_that_they_spell(path):
+    prices = pa.array([Decimal(cents) / 100 for cents in range(100)], pa.decimal128(10, 2))
+    index = bitsieve.build(path, embeddings(100, 8), metadata=pa.table({"price": prices}))
+    assert [index.ids({"price": cents / 100}).tolist() for cents in range(100)] == [[i] for i in range(100)]
+    assert index.ids({"price": Decimal("0.35")}).tolist() == [35]
+
+
+def test_a_time_that_cannot_be_stored_is_refused(path):
+    with pytest.raises(bitsieve.InputError, match="when"):
+        bitsieve.build(
+            path, embeddings(1, 8), metadata=pa.table({"when": pa.array([2**62], pa.timestamp("s"))})
+        )
+
+
+def test_deleting_all_but_an_empty_choice_is_refused(path):
+    index = bitsieve.build(path, embeddings(5, 8))
+    with pytest.raises(bitsieve.InputError, match="every row"):
+        index.delete(where={"$not": {"$or": []}})
+    assert index.delete(where={"$not": {}}) == 0
+
+
+@pytest.mark.parametrize("metric", ["cosine", "dot", "l2"])
+def test_a_much_used_narrow_filter_still_finds_the_true_neighbours(path, metric):
+    rows, queries = embeddings(20_000, 96), embeddings(300, 96, seed=1)
+    index = bitsieve.build(path, rows, metadata=pa.table({"shelf": np.arange(20_000) % 80}), metric=metric)
+    index.delete([3])
+    kept, where = np.arange(83, 20_000, 80), {"shelf": 3}
+    index.search(queries[0], where=where)
+    before = index.info()["ram_bytes"]
+    found = np.array([index.search(query, where=where).ids for query in queries])
+    assert index.info()["ram_bytes"] > before  # it has been given codes
+    assert recall(found, kept[brute_top(queries, rows[kept], 10, metric)]) > 0.998
+
+
+def test_ids_that_share_a_hash_stay_apart(path, monkeypatch):
+    monkeypatch.setattr(ids_module, "xxh3_64_intdigest", len)
+    rows, names = embeddings(4, 8), ["ab", "cd", "e", "fg"]
+    index = bitsieve.build(path, rows, ids=names)
+    np.testing.assert_array_equal(index.get(names[::-1]), rows[::-1])
+    assert index.contains(["cd", "zz", "y", "long"]).tolist() == [True, False, False, False]

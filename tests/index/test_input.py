@@ -238,3 +238,10 @@ def test_a_closed_index_says_so(index):
     for call in (lambda: index.search(ROWS[0]), index.compact, index.info, lambda: index.delete("a")):
         with pytest.raises(bitsieve.StorageError, match="closed"):
             call()
+
+
+def test_ids_in_a_file_are_text_as_typed_for_an_index_of_strings(path, tmp_path):
+    index = bitsieve.build(path, embeddings(2, 8), ids=["1", "1.0"])
+    (tmp_path / "ids.txt").write_text("1.0\n")
+    assert index.delete(tmp_path / "ids.txt") == 1
+    assert index.ids().tolist() == ["1"]

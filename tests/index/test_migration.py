@@ -1,4 +1,5 @@
 import numpy as np
+import pyarrow as pa
 import pytest
 from support import DATA, brute_top, embeddings, needs_data, real
 
@@ -122,3 +123,11 @@ def test_the_gate_does_not_refuse_on_search_noise(path):
     quality = migration.swap(queries, queries[:, ::-1], **judged)
     assert quality["new_ndcg"] < 0.999 * quality["old_ndcg"]
     assert quality["old_ndcg"] == pytest.approx(0.737, abs=0.002)
+
+
+def test_a_dual_write_from_a_table_keeps_its_metadata_in_both_spaces(path):
+    old, new = embeddings(2, 8), embeddings(2, 16)
+    migration = bitsieve.create(path, 8, model="old").migrate("new", 16)
+    migration.upsert(pa.table({"vector": old.tolist(), "lang": ["bn", "en"]}), new, ids=[5, 6])
+    migration.swap()
+    assert bitsieve.open(path).get_metadata([5, 6]) == [{"lang": "bn"}, {"lang": "en"}]

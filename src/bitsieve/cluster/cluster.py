@@ -143,17 +143,16 @@ class Cluster:
 
     def _write(self, vectors: Any, model: str | None, given: dict[str, Any], replace: bool) -> np.ndarray:
         self._check_model(model)
-        batches = writes.from_source(read(vectors, **given), SILENT)
-        as_text = self.id_type == "str" and writes.is_file(vectors, given.get("ids"))
+        batches = writes.from_source(read(vectors, id_type=self.id_type, **given), SILENT)
         pieces, columns, keys = collections.defaultdict(list), [], set()
         with self._turn() as crew:
             numbered = not replace and self.id_type == "int" and given.get("ids") is None
             first_id = max(crew.ask_all("next_id", self.model)) if numbered else None
             for batch in routing.checked(batches, self.metric, first_id, self.dim):
-                columns.append(batch.ids.cast(pa.large_string()) if as_text else batch.ids)
+                columns.append(batch.ids)
                 check_id_type(columns[-1], self.id_type)
                 keys |= keys_in(batch.columns)
-                for number, packed, _ in routing.split([batch._replace(ids=columns[-1])], self.shards):
+                for number, packed, _ in routing.split([batch], self.shards):
                     pieces[number].append(ray.put(packed))
             ids = pa.concat_arrays(columns or [to_arrow(writes.NO_ROWS)])
             routing.check_distinct(ids)

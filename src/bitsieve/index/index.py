@@ -146,12 +146,11 @@ class Index:
         self, vectors: Any, ids: Any, metadata: Any, model: str | None, columns: dict[str, Any], replace: bool
     ) -> np.ndarray:
         self._check_model(model)
-        rows = writes.from_source(read(vectors, ids=ids, metadata=metadata, **columns), self._handle.progress)
+        source = read(vectors, ids=ids, metadata=metadata, id_type=self.id_type, **columns)
+        rows = writes.from_source(source, self._handle.progress)
         with self._handle.writing() as write:
             self._check_active(write.start)
-            added = write.add(
-                self._space, writes.with_ids(rows) if replace else rows, replace, writes.is_file(vectors, ids)
-            )
+            added = write.add(self._space, writes.with_ids(rows) if replace else rows, replace)
             write.delete_elsewhere(self._space, added)
         return to_numpy(added).copy()
 
@@ -319,9 +318,8 @@ class Index:
             raise ModelError(f"{self.path} holds vectors of {held}, not of {model!r}")
 
     def _ids(self, ids: Any) -> pa.Array:
-        column, expected = read_ids(ids), self.id_type
-        if isinstance(ids, os.PathLike) and expected == "str":
-            column = column.cast(pa.large_string())
+        expected = self.id_type
+        column = read_ids(ids, expected)
         check_id_type(column, expected)
         return column
 

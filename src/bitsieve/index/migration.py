@@ -6,13 +6,11 @@ standby space lacks it.
 """
 
 import copy
-import os
 import uuid
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from bitsieve.codes.registry import resolve
 from bitsieve.errors import InputError, ModelError
@@ -136,13 +134,12 @@ class Migration:
 
     def _read(self, vectors: Any, ids: Any, columns: dict[str, Any]) -> Iterator[NewRows]:
         state, first_row = self._handle.latest().state, 0
-        as_text = writes.is_file(vectors, ids) and state["id_type"] == "str"
-        source = read(vectors, ids=ids, **columns)
+        source = read(vectors, ids=ids, id_type=state["id_type"], **columns)
         for matrix, given, _ in writes.with_ids(writes.from_source(source, self._handle.progress)):
             check_vectors(matrix, self.dim, state["metric"], first_row)
             first_row += len(matrix)
             # A copy, because an iterator may fill the same array again.
-            yield NewRows(matrix.copy(), given.cast(pa.large_string()) if as_text else given, None)
+            yield NewRows(matrix.copy(), given, None)
 
     def _horizon(self, as_of: int | None) -> int:
         newest = self._handle.latest().version
@@ -170,13 +167,16 @@ class Migration:
 
     def upsert(self, old_vectors: Any, new_vectors: Any, *, ids: Any, metadata: Any = None) -> None:
         """Write both models' vectors for these ids in one commit, before or after the swap."""
-        from_file = isinstance(ids, os.PathLike)
-        ids, metadata = read_ids(ids), list(metadata) if isinstance(metadata, Iterator) else metadata
         with self._handle.writing() as write:
-            self._checked(write.start)
-            for space, vectors in ((self._old, old_vectors), (self._new, new_vectors)):
-                rows = writes.from_source(read(vectors, ids=ids, metadata=metadata), self._handle.progress)
-                write.add(space, rows, replace=True, from_file=from_file)
+            ids, progress = read_ids(ids, self._checked(write.start).state["id_type"]), self._handle.progress
+            old_rows = writes.from_source(read(old_vectors, ids=ids, metadata=metadata), progress)
+            write.add(self._old, old_rows, replace=True)
+            old = write.tables[self._old]  # whose metadata both spaces get, even if it came from a table
+            new_rows = (
+                NewRows(vectors, given, old.metadata(writes.find(old, given)))
+                for vectors, given, _ in writes.from_source(read(new_vectors, ids=ids), progress)
+            )
+            write.add(self._new, new_rows, replace=True)
 
     def swap(
         self,

@@ -9,7 +9,7 @@ import pyarrow as pa
 from bitsieve.errors import InputError
 from bitsieve.kernels.layout import MAX_SQUARED_LENGTH, METRICS, MIN_SQUARED_LENGTH
 from bitsieve.plan import Plan
-from bitsieve.store.ids import is_text
+from bitsieve.store.ids import is_text, text_of
 from bitsieve.store.records import PRECISION
 from bitsieve.store.table import Table
 
@@ -85,10 +85,10 @@ def check_id_type(ids: pa.Array, expected: str | None) -> None:
 def check_new_ids(ids: pa.Array, first_row: int) -> None:
     if not is_text(ids):
         return
-    offsets = np.frombuffer(ids.buffers()[1], np.int64, len(ids) + 1, 8 * ids.offset)
-    sizes, text = np.diff(offsets), np.frombuffer(ids.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]
+    text, offsets = text_of(ids)
+    sizes = np.diff(offsets)
     if sizes.max() > MAX_ID_BYTES:
         raise InputError(f"the id of row {first_row + sizes.argmax()} is longer than {MAX_ID_BYTES:,} bytes")
     if not text.all():
-        row = np.searchsorted(offsets, offsets[0] + text.argmin(), side="right") - 1
+        row = np.searchsorted(offsets, text.argmin(), side="right") - 1
         raise InputError(f"the id of row {first_row + row} contains a NUL character")

@@ -1,7 +1,6 @@
 """One all-or-nothing write: check the rows, stream them to disk, find what they replace, commit."""
 
 import itertools
-import os
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -46,11 +45,6 @@ def with_ids(batches: Iterable[NewRows]) -> Iterator[NewRows]:
         yield batch
 
 
-def is_file(vectors: Any, ids: Any) -> bool:
-    """Whether the ids come from a file, where 7 and "7" may look the same."""
-    return isinstance(vectors, str | os.PathLike) if ids is None else isinstance(ids, os.PathLike)
-
-
 class Write:
     """Made inside `Store.writing`. Nothing is visible until `commit`."""
 
@@ -59,15 +53,15 @@ class Write:
         self.version, self.tables = self.start.version + 1, dict(self.start.tables)
         self.changes: dict[str, Any] = {name: self.start.state[name] for name in ("id_type", "next_id")}
 
-    def add(self, space: str, batches: Iterable[NewRows], replace: bool, from_file: bool = False) -> pa.Array:
-        """Append rows to a space and return their ids. A file's whole numbers may stand for string ids."""
+    def add(self, space: str, batches: Iterable[NewRows], replace: bool) -> pa.Array:
+        """Append rows to a space and return their ids."""
         table, ids, keys = self.tables[space], [], set(self.tables[space].state["keys"])
 
         def checked() -> Iterator[Piece]:
             first_row = 0
             for vectors, given, columns in batches:
                 check_vectors(vectors, table.dim, self.start.state["metric"], first_row)
-                ids.append(self._ids(given, len(vectors), first_row, from_file))
+                ids.append(self._ids(given, len(vectors), first_row))
                 keys.update(metadata.keys_in(columns))
                 metadata.check_keys(keys)
                 first_row += len(vectors)
@@ -92,14 +86,12 @@ class Write:
             self.tables[space] = edits.log_write(table, space, self.version, head[0], replaced)
         return added
 
-    def _ids(self, ids: pa.Array | None, count: int, first_row: int, from_file: bool) -> pa.Array:
+    def _ids(self, ids: pa.Array | None, count: int, first_row: int) -> pa.Array:
         expected, following = self.changes["id_type"], self.changes["next_id"]
         if ids is None:
             if expected == "str" or following + count > 2**63:
                 raise InputError("this index cannot number new rows itself, so they need ids")
             ids = to_arrow(following + np.arange(count))
-        elif from_file and expected == "str":
-            ids = ids.cast(pa.large_string())
         check_id_type(ids, expected)
         check_new_ids(ids, first_row)
         self.changes["id_type"] = id_type(ids)

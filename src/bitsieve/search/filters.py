@@ -9,6 +9,7 @@ import numpy as np
 
 from bitsieve.errors import InputError
 from bitsieve.readers import read_ids
+from bitsieve.readers.buffers import is_unicode
 from bitsieve.search.rowsets import NOTHING, RowSet, as_mask, intersection, is_mask, union
 from bitsieve.store.ids import is_text, keys_of
 from bitsieve.store.metadata import KINDS, kind_of, plain
@@ -68,16 +69,27 @@ def filter_key(where: Any) -> bytes:
         ) from None
 
 
-def is_empty(where: Any, depth: int = 0) -> bool:
-    """Whether a filter passes every row for want of a condition, as `{}` and `{"$and": []}` do."""
+def is_empty(where: Any) -> bool:
+    """Whether a filter passes every row for want of a condition, as `{}` and `{"$not": {"$or": []}}` do."""
+    return _verdict(where, 0) is True
+
+
+def _verdict(where: Any, depth: int) -> bool | None:
+    """What a filter says of every row, or None if that depends on the row."""
     if not isinstance(where, Mapping) or depth > MAX_DEPTH:
-        return False
-    return all(
-        key in ("$and", "$or")
-        and isinstance(parts, list | tuple)
-        and (all if key == "$and" else any)(is_empty(part, depth + 1) for part in parts)
-        for key, parts in where.items()
-    )
+        return None
+
+    def joined(verdicts: list[bool | None], decisive: bool) -> bool | None:
+        return decisive if decisive in verdicts else None if None in verdicts else not decisive
+
+    def of_clause(key: Any, value: Any) -> bool | None:
+        if key == "$not":
+            return None if (inner := _verdict(value, depth + 1)) is None else not inner
+        if key in ("$and", "$or") and isinstance(value, list | tuple):
+            return joined([_verdict(part, depth + 1) for part in value], decisive=key == "$or")
+        return None
+
+    return joined([of_clause(*clause) for clause in where.items()], decisive=False)
 
 
 def matching(table: Table, where: Any) -> Matches:
@@ -169,11 +181,7 @@ def _scalar(key: str, operator: str, operand: Any) -> Any:
         )
     if isinstance(operand, int) and operand.bit_length() > 128:
         raise InputError(f"{operator} on {key!r} is given a number of more than 128 bits")
-    if (
-        isinstance(operand, str)
-        and not operand.isascii()
-        and operand.encode(errors="replace").decode() != operand
-    ):
+    if isinstance(operand, str) and not is_unicode(operand):
         raise InputError(f"{operator} on {key!r} is given text that is not valid Unicode")
     return operand
 

@@ -75,9 +75,8 @@ class Prepared:
         shortlist = min(effort.shortlist if effort.rescore else _refined(k, codec), fields["rows"])
         doubling = effort.tolerance is not None
         keep = copies * shortlist
-        if (
-            copies > 1 and effort.confidence < math.inf
-        ):  # few rows come up twice, and a retry makes up for more
+        if copies > 1 and effort.confidence < math.inf and shortlist < fields["rows"]:
+            # Few rows come up twice, and a retry makes up for a shortlist that falls short.
             keep = max(math.ceil(_USUAL_COPIES * shortlist), 2 * max(k, 20))
         watched = min(keep, copies * max(2 * k, 20)) if doubling else min(k, 10)
         self.job = Job(

@@ -6,22 +6,17 @@ import numpy as np
 import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
+from bitsieve.readers.buffers import int_array, numbers
 from bitsieve.threads import spans
 
 _HASHED_AT_ONCE = 65536
+to_arrow = int_array
 
 
-def to_arrow(values: np.ndarray) -> pa.Array:
-    """Integers without a copy. Unlike `pa.array`, this does not import pandas."""
-    return pa.Array.from_buffers(
-        pa.int64(), len(values), [None, pa.py_buffer(np.ascontiguousarray(values, np.int64))]
-    )
-
-
-def _integers(ids: pa.Array, count: int) -> np.ndarray:
-    return (
-        np.frombuffer(ids.buffers()[1], np.int64, count, 8 * ids.offset) if count else np.empty(0, np.int64)
-    )
+def text_of(ids: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """The bytes of string ids, and where each starts in them."""
+    offsets = np.frombuffer(ids.buffers()[1], np.int64, len(ids) + 1, 8 * ids.offset)
+    return np.frombuffer(ids.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]], offsets - offsets[0]
 
 
 def is_text(ids: pa.Array) -> bool:
@@ -30,7 +25,7 @@ def is_text(ids: pa.Array) -> bool:
 
 def to_numpy(ids: pa.Array) -> np.ndarray:
     """int64, or an array of `str` objects."""
-    return np.array(ids.to_pylist(), object) if is_text(ids) else _integers(ids, len(ids))
+    return np.array(ids.to_pylist(), object) if is_text(ids) else numbers(ids)
 
 
 def keys_of(ids: pa.Array) -> np.ndarray:
@@ -57,9 +52,8 @@ def index_ids(ids: pa.Array) -> dict[str, np.ndarray]:
     arrays = {"keys": keys[order], "order": order.astype(np.uint32)}
     if not is_text(ids):
         return {"ids": keys, **arrays}
-    offsets = _integers(ids, len(ids) + 1)
-    text = np.frombuffer(ids.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]
-    return {"ids": offsets - offsets[0], "text": text, **arrays}
+    text, offsets = text_of(ids)
+    return {"ids": offsets, "text": text, **arrays}
 
 
 class Ids:

@@ -8,12 +8,14 @@ import datetime as dt
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from bitsieve.errors import InputError
+from bitsieve.readers.buffers import is_unicode
 from bitsieve.store.ids import to_arrow
 
 _TAKEN_ONE_BY_ONE = 16  # so few values cost less than setting up a take
@@ -35,11 +37,15 @@ _PLAIN = {bool: "bool", int: "int", float: "float", str: "text", dt.date: "date"
 
 
 def plain(value: Any) -> Any:
-    """NumPy values and tuples as the Python values that they stand for."""
+    """NumPy values, decimals and tuples as the Python values that they stand for."""
+    if type(value) in _PLAIN:
+        return value
     if isinstance(value, np.datetime64):
         return value.item() if value.dtype == "M8[D]" else value.astype("M8[us]").item()
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
+    if isinstance(value, Decimal):
+        return float(value)
     return list(value) if isinstance(value, tuple | set | frozenset | range) else value
 
 
@@ -107,11 +113,20 @@ def _arrow_kind(kind: pa.DataType) -> str | None:
     tests = {
         "bool": checks.is_boolean(kind),
         "int": checks.is_integer(kind) and kind != pa.uint64(),
-        "float": checks.is_floating(kind) or checks.is_decimal(kind),
+        "float": checks.is_floating(kind),  # not decimals, which Arrow's cast would round wrongly
         "text": checks.is_string(kind) or checks.is_large_string(kind) or checks.is_string_view(kind),
         "date": checks.is_date(kind),
     }
     return next((name for name, passed in tests.items() if passed), None)
+
+
+def _cast(key: str, column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
+    import pyarrow.compute as pc  # which loads slowly
+
+    try:
+        return column.cast(options=pc.CastOptions(kind, allow_time_truncate=True))
+    except pa.ArrowInvalid as error:
+        raise InputError(f"metadata key {key!r}: {error}") from None
 
 
 def to_columns(metadata: pa.Table | Sequence[Any] | None, first_row: int = 0) -> pa.Table | None:
@@ -123,7 +138,7 @@ def to_columns(metadata: pa.Table | Sequence[Any] | None, first_row: int = 0) ->
     if isinstance(metadata, pa.Table):
         for key, column in zip(metadata.column_names, metadata.columns):
             if kind := _arrow_kind(column.type):
-                columns[f"{kind}:{key}"] = column.cast(_COLUMN_TYPES[kind], safe=False)
+                columns[f"{kind}:{key}"] = _cast(key, column, _COLUMN_TYPES[kind])
             else:
                 cells = column.to_pylist()
                 rows = [row for row, cell in enumerate(cells) if cell is not None]
@@ -147,7 +162,7 @@ def check_keys(keys: Iterable[Any]) -> None:
     if len(keys) > MAX_KEYS:
         raise InputError(f"metadata would have {len(keys):,} different keys; the limit is {MAX_KEYS:,}")
     for key in keys:
-        if not isinstance(key, str) or key.startswith("$") or key.encode(errors="replace").decode() != key:
+        if not isinstance(key, str) or key.startswith("$") or not is_unicode(key):
             raise InputError(f"metadata key {key!r} must be text that does not start with $")
 
 
