@@ -2,11 +2,14 @@
 
 import errno
 import fcntl
+import gc
 import mmap
 import os
 import signal
+from pathlib import Path
 
 import pytest
+from store import scenes
 from support import embeddings
 
 import bitsieve
@@ -72,3 +75,22 @@ def test_with_the_calls_of_macos(tmp_path, monkeypatch):
         refusal = errno.EIO
         with pytest.raises(bitsieve.StorageError):
             index.recompress()
+
+
+@pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="needs Linux's list of open files")
+def test_no_file_is_open_when_windows_would_move_or_delete_its_folder(tmp_path, monkeypatch):
+    def open_in(folder):
+        return [
+            file for link in Path("/proc/self/fd").iterdir() if folder in (file := link.resolve()).parents
+        ]
+
+    def rename(source, target):
+        gc.collect()  # as `windows.rename` does
+        assert open_in(source) == []
+        os.rename(source, target)
+
+    monkeypatch.setattr(system, "rename", rename)
+    with bitsieve.build(tmp_path / "docs", scenes.in_two(rows := embeddings(300, 16))) as index:
+        index.search(index.get(index.add(rows[:1])))
+        assert open_in(index.path)
+    assert open_in(index.path) == []
