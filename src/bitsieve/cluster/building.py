@@ -23,7 +23,7 @@ from bitsieve.cluster.staging import Part, Staged, Staging, digest
 from bitsieve.codes.codec import Codec
 from bitsieve.codes.registry import resolve
 from bitsieve.errors import InputError, RecallWarning, StorageError
-from bitsieve.index.opening import PathLike, _absolute, _make
+from bitsieve.index.opening import PathLike, absolute, make
 from bitsieve.index.upkeep import FIT_ROWS
 from bitsieve.index.validation import check_metric, check_model, check_properties
 from bitsieve.plan import Plan, as_plan, whole_number
@@ -53,7 +53,7 @@ def build(
 
     `path` appears only when every shard is complete. After an interruption, the same call resumes.
     """
-    path, plan, metric = _absolute(path), as_plan(plan), check_metric(metric)
+    path, plan, metric = absolute(path), as_plan(plan), check_metric(metric)
     shards, properties = whole_number("shards", shards, 1, MAX_SHARDS), check_properties(properties)
     check_model(model)
     Options(replicas, threads, timeout)
@@ -155,5 +155,5 @@ def _build_shard(
         codec = Codec(Plan.from_json(state.pop("plan").item()), metric, space["dim"], state)
     with warnings.catch_warnings(record=True, action="always") as caught:
         options = metric, space["model"], plan, None, space["properties"], threads, False
-        _make(path, space["dim"], rows, *options, codec).close()
+        make(path, space["dim"], rows, *options, codec).close()
     return [str(warning.message) for warning in caught or [] if warning.category is RecallWarning]

@@ -19,14 +19,16 @@ from bitsieve.cluster.migration import ClusterMigration
 from bitsieve.cluster.runtime import connect
 from bitsieve.errors import ClusterError, InputError, StorageError
 from bitsieve.index import writes
-from bitsieve.index.index import Index, Where
-from bitsieve.index.opening import PathLike, _absolute
+from bitsieve.index.index import Where
+from bitsieve.index.opening import PathLike, absolute
+from bitsieve.index.pinned import Pinned
 from bitsieve.index.validation import check_id_type
 from bitsieve.plan import Plan
 from bitsieve.progress import SILENT
 from bitsieve.readers import read
+from bitsieve.readers.buffers import int_array
 from bitsieve.search.filters import is_empty
-from bitsieve.store.ids import to_arrow, to_numpy
+from bitsieve.store.ids import to_numpy
 from bitsieve.store.metadata import keys_in
 
 _SUMMED = ("rows", "ram_bytes", "disk_bytes", "fitted_rows", "deleted_rows", "segments", "version")
@@ -42,23 +44,17 @@ def open(
     timeout: float = 60.0,
 ) -> "Cluster":
     """Open a cluster on the Ray at `address`, or on a local one. `threads` is for each actor."""
-    return Cluster(_absolute(path), address, model, Options(replicas, threads, timeout))
+    return Cluster(absolute(path), address, model, Options(replicas, threads, timeout))
 
 
-class Cluster:
+class Cluster(Pinned):
     """Made by `cluster.build` and `cluster.open`, and pinned to one model. Threads may share one."""
-
-    # These need only `path`, `dim`, `model` and `id_type`.
-    _queries: Any = Index._queries
-    _ids: Any = Index._ids
-    _check_model: Any = Index._check_model
-    __contains__: Any = Index.__contains__
 
     def __init__(self, path: Path, address: str | None, model: str | None, options: Options) -> None:
         manifest = Manifest.load(path)
         self.path, self.shards, self.metric = path, manifest.shards, manifest.metric
-        self.id_type, self._name = manifest.id_type, manifest.name
-        self._pin(manifest.active)._check_model(model)
+        self._id_type, self._name = manifest.id_type, manifest.name
+        self._pin(manifest.active).require_model(model)
         connect(address)
         self._held: Crew | None = Crew(path, manifest, options)
 
@@ -71,6 +67,10 @@ class Cluster:
     def _manifest(self) -> Manifest:
         (manifest := Manifest.load(self.path)).check_name(self._name)
         return manifest
+
+    @property
+    def id_type(self) -> str | None:
+        return self._id_type
 
     @property
     def _crew(self) -> Crew:
@@ -93,7 +93,7 @@ class Cluster:
         partial: bool = False,
     ) -> ClusterHits:
         """As `Index.search`. A shard that cannot answer is an error, unless `partial` and another can."""
-        self._check_model(model)
+        self.require_model(model)
         effort = {"recall": recall, "shortlist": shortlist, "probes": probes}
         options = {"where": where, "metadata": metadata, "vectors": vectors, **effort}
         if not (type(queries) is np.ndarray and queries.dtype == np.float32 and queries.shape == (self.dim,)):
@@ -112,7 +112,7 @@ class Cluster:
         """One answer an id, each from the shard that owns it."""
         column = self._ids(ids)
         places = routing.places_by_shard(column, self.shards)
-        asked = {number: (self.model, method, column.take(to_arrow(own))) for number, own in places.items()}
+        asked = {number: (self.model, method, column.take(int_array(own))) for number, own in places.items()}
         gathered = np.empty((len(column), *shape), dtype)
         for number, answer in self._crew.ask("read", asked).items():
             gathered[places[number]] = answer
@@ -142,7 +142,7 @@ class Cluster:
         return self._write(vectors, model, rows, replace=True)
 
     def _write(self, vectors: Any, model: str | None, given: dict[str, Any], replace: bool) -> np.ndarray:
-        self._check_model(model)
+        self.require_model(model)
         batches = writes.from_source(read(vectors, id_type=self.id_type, **given), SILENT)
         pieces, columns, keys = collections.defaultdict(list), [], set()
         with self._turn() as crew:
@@ -154,12 +154,12 @@ class Cluster:
                 keys |= keys_in(batch.columns)
                 for number, packed, _ in routing.split([batch], self.shards):
                     pieces[number].append(ray.put(packed))
-            ids = pa.concat_arrays(columns or [to_arrow(writes.NO_ROWS)])
+            ids = pa.concat_arrays(columns or [int_array(writes.NO_ROWS)])
             routing.check_distinct(ids)
             places = routing.places_by_shard(ids, self.shards)
             crew.ask(
                 "admit",
-                {n: (self.model, ids.take(to_arrow(own)), keys, replace) for n, own in places.items()},
+                {n: (self.model, ids.take(int_array(own)), keys, replace) for n, own in places.items()},
             )
             # Once admitted, even an add is sent as an upsert, which Ray can safely repeat.
             self._commit("upsert", {number: (self.model, own) for number, own in pieces.items()})
@@ -173,12 +173,13 @@ class Cluster:
             # Counted beforehand, since a repeated delete would find nothing.
             if where is None:
                 column = self._ids(ids).unique()
-                column = column.take(to_arrow(np.flatnonzero(self.contains(column))))
+                column = column.take(int_array(np.flatnonzero(self.contains(column))))
             else:
                 column = self._ids(self.ids(where))
             places = routing.places_by_shard(column, self.shards)
             self._commit(
-                "change", {n: (self.model, "delete", column.take(to_arrow(own))) for n, own in places.items()}
+                "change",
+                {n: (self.model, "delete", column.take(int_array(own))) for n, own in places.items()},
             )
         return len(column)
 
@@ -253,15 +254,6 @@ class Cluster:
 
     def __len__(self) -> int:
         return sum(self._each("__len__"))
-
-    def __bool__(self) -> bool:
-        return True
-
-    def __enter__(self) -> "Cluster":
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.close()
 
     def __repr__(self) -> str:
         return f"<bitsieve.cluster.Cluster {os.fspath(self.path)!r}, {self.shards} shards>"

@@ -8,8 +8,9 @@ import pyarrow as pa
 from bitsieve.errors import InputError
 from bitsieve.index.validation import check_id_type, check_new_ids, check_vectors, id_type
 from bitsieve.index.writes import NewRows
+from bitsieve.readers.buffers import int_array
 from bitsieve.store import metadata
-from bitsieve.store.ids import keys_of, to_arrow, to_numpy
+from bitsieve.store.ids import keys_of, to_numpy
 
 
 def places_by_shard(ids: pa.Array, shards: int) -> dict[int, np.ndarray]:
@@ -35,7 +36,7 @@ def checked(
         if ids is None:
             if first_id is None or first_id + row + len(vectors) > 2**63:
                 raise InputError("these rows need ids; give ids or id_column")
-            ids = to_arrow(first_id + row + np.arange(len(vectors)))
+            ids = int_array(first_id + row + np.arange(len(vectors)))
         check_id_type(ids, kind)
         check_new_ids(ids, row)
         row, kind = row + len(vectors), id_type(ids)
@@ -54,7 +55,7 @@ def split(batches: list[NewRows], shards: int) -> Iterator[tuple[int, pa.Buffer,
     ids = pa.concat_arrays([batch.ids for batch in batches])
     columns = metadata.concatenate([(batch.columns, len(batch.vectors)) for batch in batches])
     for number, places in places_by_shard(ids, shards).items():
-        chosen, values = to_arrow(places), pa.array(vectors[places].ravel())
+        chosen, values = int_array(places), pa.array(vectors[places].ravel())
         fields = {
             "vector": pa.FixedSizeListArray.from_arrays(values, vectors.shape[1]),
             "id": ids.take(chosen),

@@ -16,6 +16,7 @@ from bitsieve.cluster.manifest import Manifest, can_write, shard_path
 from bitsieve.errors import InputError, ModelError, UnknownIdError
 from bitsieve.index.index import Index
 from bitsieve.index.migration import Migration
+from bitsieve.index.opening import open_shard
 from bitsieve.index.spaces import Spaces
 from bitsieve.readers import Batch, Source
 from bitsieve.store import metadata, system
@@ -37,10 +38,10 @@ class Shard:
     def _open(self) -> Spaces:
         with self._opening, contextlib.ExitStack() as claim:
             if self._spaces is None:
-                self._manifest()
+                shards = self._manifest().shards
                 if can_write(self._path):
                     claim.enter_context(hosts.claimed(self._own))
-                self._spaces = Spaces(bitsieve.open(self._own, threads=self._threads, progress=False))
+                self._spaces = Spaces(open_shard(self._own, shards, self._threads))
                 self._claim = claim.pop_all()
             return self._spaces
 

@@ -24,7 +24,7 @@ class ClusterSpaces:
         check_named(model, manifest.active["model"], swapped=manifest.epoch > 0)
         if model is not None and manifest.standby and manifest.standby["model"] == model:
             return self._handle(manifest.standby)
-        (active := self._handle(manifest.active))._check_model(model)
+        (active := self._handle(manifest.active)).require_model(model)
         return active
 
     def _handle(self, space: dict[str, Any]) -> "Cluster":

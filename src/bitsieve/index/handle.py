@@ -14,8 +14,10 @@ from bitsieve.store.store import Commit, Store
 
 
 class Handle:
-    def __init__(self, store: Store, threads: int, progress: Progress) -> None:
-        self.store, self.threads, self.progress = store, threads, progress
+    """With `shards`, searches work only as hard as this index's part of the merged results needs."""
+
+    def __init__(self, store: Store, threads: int, progress: Progress, shards: int = 1) -> None:
+        self.store, self.threads, self.progress, self._shards = store, threads, progress, shards
         self.closed = False
         self._snapshots: dict[str, Snapshot] = {}
 
@@ -26,7 +28,9 @@ class Handle:
     def snapshot(self, commit: Commit, space: str) -> Snapshot:
         known = self._snapshots.get(space)
         if known is None or known.table is not commit.tables[space]:
-            known = Snapshot(commit.tables[space], commit.state["metric"], self.threads, known)
+            known = Snapshot(
+                commit.tables[space], commit.state["metric"], self.threads, known, shards=self._shards
+            )
             self._snapshots = {key: held for key, held in self._snapshots.items() if key in commit.tables} | {
                 space: known
             }

@@ -4,11 +4,9 @@ import copy
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from types import TracebackType
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from bitsieve.codes.codec import code_bytes
 from bitsieve.codes.registry import resolve
@@ -17,10 +15,11 @@ from bitsieve.index import writes
 from bitsieve.index.handle import Handle
 from bitsieve.index.hits import Hits
 from bitsieve.index.migration import Migration
+from bitsieve.index.pinned import Pinned
 from bitsieve.index.results import full_hits, no_hits
-from bitsieve.index.validation import check_id_type, check_recompression, check_vectors
+from bitsieve.index.validation import check_recompression, check_vectors
 from bitsieve.plan import Plan, as_plan
-from bitsieve.readers import read, read_ids, read_matrix
+from bitsieve.readers import read
 from bitsieve.search.filters import is_empty, matching
 from bitsieve.search.prepared import DamagedRow
 from bitsieve.search.snapshot import Snapshot
@@ -33,7 +32,7 @@ _CALIBRATION_QUERIES = (20, 2000)
 Where = Mapping[str, Any]
 
 
-class Index:
+class Index(Pinned):
     """Made by `bitsieve.build`, `create` and `open`. Threads may share one, and it survives `fork`."""
 
     def __init__(self, handle: Handle, model: str | None = None) -> None:
@@ -45,7 +44,7 @@ class Index:
         self.model: str | None = commit.tables[self._space].state["model"]
         self._counter, self._shape = handle.store.catalog.counter, (self.dim,)
         self._current: tuple[int, Any] = (-2, None)
-        self._check_model(model)
+        self.require_model(model)
 
     def search(
         self,
@@ -69,7 +68,7 @@ class Index:
         if self._counter[0] != version:
             snapshot = self._snapshot()
         if model is not None:
-            self._check_model(model)
+            self.require_model(model)
         search, by_row = None, metadata or vectors
         if where is None and type(k) is int and not by_row:
             try:  # noqa: SIM105  (a context manager costs a microsecond)
@@ -97,14 +96,6 @@ class Index:
         if by_row:
             return full_hits(snapshot, search, found, scores, metadata, vectors)
         return Hits(search.text_ids(found) if snapshot.text_ids else found, scores)
-
-    def _queries(self, queries: Any) -> np.ndarray:
-        matrix = read_matrix(queries)
-        if matrix.shape[1] != self.dim and len(matrix):
-            raise InputError(f"the query has {matrix.shape[1]} dimensions, but the index has {self.dim}")
-        flat = isinstance(queries, list | tuple) and len(queries) > 0 and np.ndim(queries[0]) == 0
-        matrix = np.require(matrix.reshape(-1, self.dim), requirements=["C", "A"])
-        return matrix[0] if len(matrix) == 1 and (flat or getattr(queries, "ndim", 2) == 1) else matrix
 
     def get(self, ids: Any) -> np.ndarray:
         """The vectors as given, (n, dim), or (dim,) for one bare id. An unknown id is an error."""
@@ -145,7 +136,7 @@ class Index:
     def _write(
         self, vectors: Any, ids: Any, metadata: Any, model: str | None, columns: dict[str, Any], replace: bool
     ) -> np.ndarray:
-        self._check_model(model)
+        self.require_model(model)
         source = read(vectors, ids=ids, metadata=metadata, id_type=self.id_type, **columns)
         rows = writes.from_source(source, self._handle.progress)
         with self._handle.writing() as write:
@@ -277,21 +268,6 @@ class Index:
     def __len__(self) -> int:
         return self._snapshot().table.live
 
-    def __bool__(self) -> bool:
-        return True
-
-    def __contains__(self, id: Any) -> bool:
-        try:
-            return bool(self.contains([id])[0])
-        except InputError:  # not an id that this index could hold
-            return False
-
-    def __enter__(self) -> "Index":
-        return self
-
-    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
-        self.close()
-
     def __repr__(self) -> str:
         return f"<bitsieve.Index {os.fspath(self.path)!r}, {self.dim} dimensions, {self.metric}>"
 
@@ -311,17 +287,6 @@ class Index:
             now = commit.tables[commit.state["active"]].state["model"]
             raise ModelError(f"{self.path} has moved from model {self.model!r} to {now!r}; open it again")
         return self._space
-
-    def _check_model(self, model: str | None) -> None:
-        if model is not None and model != self.model:
-            held = "an unnamed model" if self.model is None else f"model {self.model!r}"
-            raise ModelError(f"{self.path} holds vectors of {held}, not of {model!r}")
-
-    def _ids(self, ids: Any) -> pa.Array:
-        expected = self.id_type
-        column = read_ids(ids, expected)
-        check_id_type(column, expected)
-        return column
 
     def _rows(self, snapshot: Snapshot, ids: Any) -> np.ndarray:
         column = self._ids(ids)

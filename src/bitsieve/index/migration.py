@@ -21,7 +21,8 @@ from bitsieve.index.validation import MAX_DIM, check_id_type, check_model, check
 from bitsieve.index.writes import NewRows
 from bitsieve.plan import Plan, as_plan, whole_number
 from bitsieve.readers import read, read_ids
-from bitsieve.store.ids import to_arrow, to_numpy
+from bitsieve.readers.buffers import int_array
+from bitsieve.store.ids import to_numpy
 from bitsieve.store.store import Commit
 from bitsieve.store.table import Table, new_space
 
@@ -110,7 +111,7 @@ class Migration:
         standby, active = commit.tables[self._standby(commit)], commit.tables[commit.state["active"]]
         ids = active.ids(active.live_rows())
         self.as_of = commit.version
-        return to_numpy(ids.take(to_arrow(np.flatnonzero(writes.find(standby, ids) < 0)))).copy()
+        return to_numpy(ids.take(int_array(np.flatnonzero(writes.find(standby, ids) < 0)))).copy()
 
     def add(self, vectors: Any, *, ids: Any = None, as_of: int | None = None, **columns: Any) -> int:
         """Store the new model's vectors in one commit and return how many were taken.
@@ -156,7 +157,7 @@ class Migration:
                 kept = np.flatnonzero((rows >= 0) & (replace or writes.find(new, ids) < 0))
                 kept = kept[old.versions(rows[kept]) <= as_of]
                 if len(kept):
-                    yield NewRows(vectors[kept], ids.take(to_arrow(kept)), old.metadata(rows[kept]))
+                    yield NewRows(vectors[kept], ids.take(int_array(kept)), old.metadata(rows[kept]))
 
         with self._handle.writing() as write:
             if self._standby(write.start) != self._new:

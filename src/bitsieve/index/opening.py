@@ -24,24 +24,31 @@ from bitsieve.store.table import new_space
 PathLike = str | os.PathLike[str]
 
 
-def _absolute(path: PathLike) -> Path:
+def absolute(path: PathLike) -> Path:
     if not isinstance(path, str | os.PathLike) or not os.fspath(path) or "\0" in str(path):
         raise InputError(f"a path is needed, not {path!r:.60}")
     return Path(path).expanduser().resolve()
 
 
-def _handle(store: Store, threads: int | None, progress: bool | None) -> Handle:
+def thread_count(threads: int | None) -> int:
     most = thread_pool.available()
-    return Handle(
-        store, most if threads is None else min(whole_number("threads", threads, 1), most), Progress(progress)
-    )
+    return most if threads is None else min(whole_number("threads", threads, 1), most)
+
+
+def _handle(store: Store, threads: int | None, progress: bool | None, shards: int = 1) -> Handle:
+    return Handle(store, thread_count(threads), Progress(progress), shards)
 
 
 def open(
     path: PathLike, *, model: str | None = None, threads: int | None = None, progress: bool | None = None
 ) -> Index:
     """Open an index. With `model`, refuse one that holds another model's vectors."""
-    return Index(_handle(Store(_absolute(path)), threads, progress), model)
+    return Index(_handle(Store(absolute(path)), threads, progress), model)
+
+
+def open_shard(path: Path, shards: int, threads: int) -> Index:
+    """One of `shards` indexes that divide their rows at random, and whose results will be merged."""
+    return Index(_handle(Store(path), threads, False, shards))
 
 
 def build(
@@ -71,7 +78,7 @@ def build(
     if first is None:
         raise InputError("there are no vectors to build from; `create` makes an empty index")
     dim, rows = first.vectors.shape[1], itertools.chain([first], rows)
-    return _make(path, dim, rows, metric, model, plan, originals, properties, threads, progress)
+    return make(path, dim, rows, metric, model, plan, originals, properties, threads, progress)
 
 
 def create(
@@ -87,10 +94,10 @@ def create(
     progress: bool | None = None,
 ) -> Index:
     """Make an empty index, with the options of `build`."""
-    return _make(path, dim, [], metric, model, plan, originals, properties, threads, progress)
+    return make(path, dim, [], metric, model, plan, originals, properties, threads, progress)
 
 
-def _make(
+def make(
     path: PathLike,
     dim: int,
     rows: Iterable[writes.NewRows],
@@ -116,7 +123,7 @@ def _make(
         "swapped": False,
         "spaces": spaces,
     }
-    with creating(_absolute(path), state, _absolute(originals) if originals else None) as store:
+    with creating(absolute(path), state, absolute(originals) if originals else None) as store:
         _fill(_handle(store, threads, progress), key, rows, fitted)
     return open(path, threads=threads, progress=progress)
 

@@ -37,7 +37,7 @@ class Spaces:
         for key, table in self._first._handle.latest().tables.items():
             if table.state["model"] == model:
                 return self._held.get(key) or self._pin(key)
-        active._check_model(model)
+        active.require_model(model)
         raise ModelError(f"the index has moved to model {active.model!r}; open it again")
 
     def _pin(self, key: str) -> Index:

@@ -11,8 +11,9 @@ from bitsieve.errors import InputError
 from bitsieve.index.validation import MAX_ROWS, check_id_type, check_new_ids, check_vectors, id_type
 from bitsieve.progress import Progress
 from bitsieve.readers import Source
+from bitsieve.readers.buffers import int_array
 from bitsieve.store import edits, metadata
-from bitsieve.store.ids import Ids, index_ids, is_text, keys_of, to_arrow, to_numpy
+from bitsieve.store.ids import Ids, index_ids, is_text, keys_of, to_numpy
 from bitsieve.store.segment import Piece, write_segment
 from bitsieve.store.store import Store
 from bitsieve.store.table import Table
@@ -73,7 +74,7 @@ class Write:
         pieces = checked()
         head = list(itertools.islice(pieces, 2))
         if not head:
-            return to_arrow(NO_ROWS)
+            return int_array(NO_ROWS)
         small = len(head) == 1 and len(ids[0]) * table.format.size <= edits.LOG_BYTES // 4
         written = None if small else write_segment(table.folder, itertools.chain(head, pieces), table.format)
         added = pa.concat_arrays(ids)
@@ -91,7 +92,7 @@ class Write:
         if ids is None:
             if expected == "str" or following + count > 2**63:
                 raise InputError("this index cannot number new rows itself, so they need ids")
-            ids = to_arrow(following + np.arange(count))
+            ids = int_array(following + np.arange(count))
         check_id_type(ids, expected)
         check_new_ids(ids, first_row)
         self.changes["id_type"] = id_type(ids)
@@ -142,7 +143,7 @@ def _check_distinct(ids: pa.Array, arrays: dict[str, np.ndarray]) -> None:
         else NO_ROWS
     )
     if len(suspects):
-        repeated = ids.take(to_arrow(suspects))
+        repeated = ids.take(int_array(suspects))
         last = Ids(arrays, len(ids)).find(repeated, keys_of(repeated))
         if (last != suspects).any():
             i = int((last != suspects).argmax())

@@ -144,6 +144,7 @@ class Job(Struct):
         "listed_count": Int,
         "integer_ids": Int,  # whether to report ids rather than rows
         "k": Int,
+        "decisive": Int,  # rescoring stops once this many of the best are sure
         "shortlist": Int,
         "keep": Int,  # candidates, some of which may be a row's second copy
         "rescore": Int,
@@ -202,7 +203,7 @@ class Work(Struct):
         "spare_keys": I64S,
         "cuts": I64S,
         "sorting": I64S,
-        "best": I64S,  # a heap
+        "best": I64S,  # a heap of k, then one of the decisive results if they are fewer
         "spare": F32S,
         "seen_size": Int,
         "seen": I32S,

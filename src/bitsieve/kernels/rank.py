@@ -112,7 +112,8 @@ def rescore(job: Address, work: Address, query: int, cut_short: bool) -> int:
     keys, vector, best = shortlist_of(work, query), work.originals + query * work.vector_size, work.best
     distance = _PREFETCH_BYTES // job.runs.record_bytes + 1
     count = lengthen(job, work, query, distance + 1) if present(job.code) else job.listed_count
-    for i in range(job.k):
+    decisive = best + job.k if job.decisive < job.k else best
+    for i in range(2 * job.k):
         best[i] = LOWEST_KEY
     errors, squared_errors, margin, requested, clock = 0.0, 0.0, np.inf, 0, nanoseconds()
     for i in range(min(distance, count)):
@@ -131,7 +132,7 @@ def rescore(job: Address, work: Address, query: int, cut_short: bool) -> int:
                 # Unbiased estimates look too high only because the highest were picked.
                 bias = 0.0 if job.unbiased else errors / i
                 deviation = math.sqrt(max(squared_errors / i - bias * bias, 1e-60))
-                margin = (score_of(best[0]) - estimate - bias) / deviation
+                margin = (score_of(decisive[0]) - estimate - bias) / deviation
                 work.margins[query * work.trace_size + min(i, work.trace_size)] = margin
                 if margin > job.confidence:
                     return SETTLED
@@ -147,6 +148,8 @@ def rescore(job: Address, work: Address, query: int, cut_short: bool) -> int:
         key = make_key(score, row)
         if key > best[0]:
             replace_least(best, job.k, key)
+            if job.decisive < job.k and key > decisive[0]:
+                replace_least(decisive, job.decisive, key)
         if i >= requested and i & _TIMED_ROWS - 1 == 0:
             before, clock = clock, nanoseconds()
             if clock - before > _DISK_NANOSECONDS:  # so read the next rows together, not one by one

@@ -26,12 +26,19 @@ class Effort:
     first_probes: int = 1
     reach: float = math.inf  # finite: let each query choose how many of `probes` it scans
     least_affinity: float = -math.inf  # a query with less is searched by doubling
+    decisive: int | None = None  # if not all k, how many of the results the stopping rules guard
     miss: float = 1 - DEFAULT_RECALL
     tolerance: float | None = None  # given: keep doubling the probes while they add this share of results
 
     def doubling(self, probes: float, tolerance: float) -> "Effort":
         first = max(1, math.ceil(probes))
         return replace(self, first_probes=first, probes=2 * first, reach=math.inf, tolerance=tolerance)
+
+
+def decisive_results(k: int, shards: int) -> int:
+    """How many of a shard's k results tend to survive the merge: the mean, and most of a deviation."""
+    mean = k / shards
+    return min(k, math.ceil(mean + 0.6 * math.sqrt(mean * (1 - 1 / shards))))
 
 
 def first_probes(lists: int) -> int:

@@ -78,10 +78,12 @@ class Prepared:
         if copies > 1 and effort.confidence < math.inf and shortlist < fields["rows"]:
             # Few rows come up twice, and a retry makes up for a shortlist that falls short.
             keep = max(math.ceil(_USUAL_COPIES * shortlist), 2 * max(k, 20))
-        watched = min(keep, copies * max(2 * k, 20)) if doubling else min(k, 10)
+        decisive = min(k, effort.decisive or k)
+        watched = min(keep, copies * max(2 * decisive, 20)) if doubling else min(decisive, 10)
         self.job = Job(
             **fields,
             k=k,
+            decisive=decisive,
             shortlist=shortlist,
             keep=keep,
             rescore=effort.rescore,

@@ -37,8 +37,9 @@ class Snapshot:
         threads: int,
         previous: "Snapshot | None" = None,
         codec: Codec | None = None,
+        shards: int = 1,
     ) -> None:
-        self.table, self.metric, self.threads = table, metric, threads
+        self.table, self.metric, self.threads, self._shards = table, metric, threads, shards
         self.searches: dict[tuple[Any, ...], Prepared | None] = {}
         self._codec = codec
         self._coded: Coded | None = None
@@ -198,9 +199,12 @@ class Snapshot:
         """The effort without a filter, and the lists that it scans on average."""
         known = self._last_effort
         if known is None or known[0] != settings:
-            k, recall, shortlist, _ = settings
+            k, recall, shortlist, probes = settings
+            if shortlist is None:
+                k = efforts.decisive_results(k, self._shards)
             calibration, lists = self.table.state["fit"]["calibration"], self.codec.lists - 1
-            effort = efforts.choose(calibration, lists, *settings)
+            effort = efforts.choose(calibration, lists, k, recall, shortlist, probes)
+            effort = replace(effort, shortlist=max(effort.shortlist, settings[0]), decisive=k)
             if self.codec.encoding.exact and shortlist is None:
                 effort = replace(effort, confidence=max(effort.confidence, 6))
             typical = efforts.typical_probes(calibration, k, recall) if lists else 0

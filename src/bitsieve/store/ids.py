@@ -10,7 +10,6 @@ from bitsieve.readers.buffers import int_array, numbers
 from bitsieve.threads import spans
 
 _HASHED_AT_ONCE = 65536
-to_arrow = int_array
 
 
 def text_of(ids: pa.Array) -> tuple[np.ndarray, np.ndarray]:
@@ -65,8 +64,8 @@ class Ids:
 
     def take(self, rows: np.ndarray) -> pa.Array:
         if "text" not in self.arrays:
-            return to_arrow(self.integers(rows))
-        return self._text.take(to_arrow(rows))
+            return int_array(self.integers(rows))
+        return self._text.take(int_array(rows))
 
     @functools.cached_property
     def _text(self) -> pa.Array:
@@ -91,7 +90,7 @@ class Ids:
         rows = order[lasts[places]].astype(np.int64)
         if "text" not in self.arrays or len(places) == 0:
             return places, rows
-        wanted = ids if len(places) == len(ids) else ids.take(to_arrow(places))
+        wanted = ids if len(places) == len(ids) else ids.take(int_array(places))
         if not self.take(rows).equals(wanted):  # two ids share a hash
             for i in np.flatnonzero(to_numpy(self.take(rows)) != to_numpy(wanted)).tolist():
                 others = order[stored.searchsorted(keys[places[i]]) : lasts[places[i]]].astype(np.int64)

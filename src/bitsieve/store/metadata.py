@@ -15,8 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from bitsieve.errors import InputError
-from bitsieve.readers.buffers import is_unicode
-from bitsieve.store.ids import to_arrow
+from bitsieve.readers.buffers import int_array, is_unicode
 
 _TAKEN_ONE_BY_ONE = 16  # so few values cost less than setting up a take
 MAX_KEYS = 1000
@@ -184,7 +183,7 @@ class Records:
             if len(numbers) <= _TAKEN_ONE_BY_ONE:
                 values = [column[row].as_py() for row in numbers]
             else:
-                values = column.take(to_arrow(rows)).to_pylist()
+                values = column.take(int_array(rows)).to_pylist()
             for record, value in zip(records, values):
                 if value is not None:
                     record[key] = json.loads(value) if kind == "json" else value

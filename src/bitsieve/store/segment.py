@@ -10,10 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from bitsieve.errors import CorruptionError
+from bitsieve.readers.buffers import int_array
 from bitsieve.store import metadata
 from bitsieve.store.catalog import LogEntry
 from bitsieve.store.files import Folder
-from bitsieve.store.ids import Ids, index_ids, to_arrow
+from bitsieve.store.ids import Ids, index_ids
 from bitsieve.store.metadata import Records
 from bitsieve.store.records import RecordFormat
 from bitsieve.threads import overlapped
@@ -58,7 +59,7 @@ class Segment(ABC):
         return self.records[rows]
 
     def take_metadata(self, rows: np.ndarray) -> pa.Table | None:
-        return None if self.metadata is None else self.metadata.take(to_arrow(rows))
+        return None if self.metadata is None else self.metadata.take(int_array(rows))
 
     def piece(self, rows: np.ndarray) -> Piece:
         records = self.read_records(rows) if self.format else None
@@ -123,7 +124,9 @@ class Tail(Segment):
     def ids(self) -> Ids:  # type: ignore[override]
         ids = json.loads(b"[%s]" % b",".join(entry.ids[1:-1] for entry in self.entries))
         column = (
-            pa.array(ids, pa.large_string()) if isinstance(ids[0], str) else to_arrow(np.array(ids, np.int64))
+            pa.array(ids, pa.large_string())
+            if isinstance(ids[0], str)
+            else int_array(np.array(ids, np.int64))
         )
         return Ids(index_ids(column), self.count)
 

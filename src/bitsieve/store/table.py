@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from bitsieve.readers.buffers import int_array
 from bitsieve.store import metadata
 from bitsieve.store.catalog import LogEntry, State
 from bitsieve.store.files import Folder
-from bitsieve.store.ids import keys_of, to_arrow
+from bitsieve.store.ids import keys_of
 from bitsieve.store.records import RecordFormat
 from bitsieve.store.segment import Segment, StoredSegment, Tail
 
@@ -114,7 +115,7 @@ class Table:
                 yield segment, order[low:high], ordered[low:high] - start
 
     def _gather(self, rows: np.ndarray, read: Any, shape: tuple[int, ...], dtype: type) -> np.ndarray:
-        gathered = np.empty((len(rows), *shape), dtype)
+        gathered: np.ndarray = np.empty((len(rows), *shape), dtype)
         for segment, places, local in self.by_segment(rows):
             if len(places) == len(rows) and (places[1:] > places[:-1]).all():
                 return read(segment, local)
@@ -141,7 +142,7 @@ class Table:
     def ids(self, rows: np.ndarray) -> pa.Array:
         parts = [(places, segment.ids.take(local)) for segment, places, local in self.by_segment(rows)]
         if not parts:
-            return to_arrow(rows)
+            return int_array(rows)
         return pa.concat_arrays([ids for _, ids in parts]).take(_undo([places for places, _ in parts]))
 
     def metadata(self, rows: np.ndarray) -> pa.Table | None:
@@ -181,4 +182,4 @@ def clear_bits(bits: np.ndarray, rows: np.ndarray) -> None:
 
 
 def _undo(places: list[np.ndarray]) -> pa.Array:
-    return to_arrow(np.argsort(np.concatenate(places), kind="stable"))
+    return int_array(np.argsort(np.concatenate(places), kind="stable"))

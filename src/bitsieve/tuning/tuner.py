@@ -9,10 +9,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from bitsieve import threads as thread_pool
 from bitsieve.errors import InputError
+from bitsieve.index.opening import thread_count
 from bitsieve.index.validation import check_metric
-from bitsieve.plan import whole_number
 from bitsieve.progress import Progress
 from bitsieve.readers import read, read_matrix, read_qrels, redact
 from bitsieve.relevance.evaluation import name_queries
@@ -96,8 +95,7 @@ def tune(
         ram_price=ram_price,
         disk_price=disk_price,
     )
-    metric, most = check_metric(metric), thread_pool.available()
-    threads = most if threads is None else min(whole_number("threads", threads, 1), most)
+    metric, threads = check_metric(metric), thread_count(threads)
     queries = read_matrix(queries, vector_column=vector_column).copy()
     _check_size(len(queries), goal)
     query_ids, qrels = name_queries(query_ids, len(queries)), None if qrels is None else read_qrels(qrels)
