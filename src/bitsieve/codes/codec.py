@@ -211,9 +211,9 @@ class Codec:
         assert self.router
         residuals, shifts = padded_rows(len(owners), rows.shape[1]), np.empty(len(owners), np.float32)
         subtract_centroids(self.router.address, rows, owners, homes, residuals, shifts)
-        codes, scales = self.encoding.encode(residuals)
         centroids = self._projected_centroids[homes] if self.encoding.projects else self._centroids(homes)
-        return codes, scales, shifts - np.vecdot(centroids, self.encoding.decode_projected(codes, scales))
+        codes, scales, along = self.encoding.encode_along(residuals, centroids)
+        return codes, scales, shifts - along
 
     @functools.cached_property
     def _projected_centroids(self) -> np.ndarray:

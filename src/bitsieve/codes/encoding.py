@@ -68,8 +68,12 @@ class Encoding(ABC):
         """With `projects`: rows in the encoding's own basis, which is cheaper to decode into."""
         return rows
 
-    def decode_projected(self, codes: np.ndarray, scales: np.ndarray) -> np.ndarray:
-        return self.decode(codes, scales)
+    def encode_along(
+        self, rows: np.ndarray, directions: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """As `encode`, and each decoded row's product with its projected direction."""
+        codes, scales = self.encode(rows)
+        return codes, scales, np.vecdot(directions, self.decode(codes, scales))
 
     def sizes(self) -> dict[str, int]:
         """The values of `options`, with defaults filled in."""

@@ -21,7 +21,7 @@ from bitsieve.plan import Plan, whole_number
 from bitsieve.simd.target import LOOKUP_GROUP
 
 _ROUNDS, _ROUND_ROWS = 12, 2048
-_WIDE_BEAM_BYTES = 64  # past this, half the beam is twice as quick and loses what 4% more bytes gain
+_WIDE_BEAM_BITS = 0.5  # a dimension; longer codes take half the beam, for twice the speed
 _MOMENTUM = 0.5
 _TRUST = 0.8  # discounts are raised to this power; at 1, searches derail at high rates
 
@@ -72,9 +72,8 @@ class Nested(Encoding):
         }
         state["weights"], step = self._weights(errors), np.zeros_like(books)
         for rounds_left in reversed(range(_ROUNDS)):
-            rows = self._to_length(
-                random.standard_normal((_ROUND_ROWS, kept), np.float32) * np.sqrt(variances[:kept])
-            )
+            rows = random.standard_normal((_ROUND_ROWS, kept), np.float32) * np.sqrt(variances[:kept])
+            rows *= ratio(state["length"], np.sqrt(np.vecdot(rows * state["importance"], rows)))[:, None]
             chosen = self._search(rows)
             missed = rows - self._components(_packed(chosen))
             centred = np.lib.stride_tricks.sliding_window_view(
@@ -89,21 +88,34 @@ class Nested(Encoding):
             state["weights"] = self._weights(missed.var(axis=0) + 1e-9)
 
     def encode(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        projected, importance = self.project(rows), self.state["importance"]
-        codes, weighted = _packed(self._search(self._to_length(projected))), projected * importance
-        left_out = (np.vecdot(rows, rows) - np.vecdot(projected, projected)).clip(min=0)
-        energy = np.vecdot(weighted, projected) + self.state["tail_importance"] * left_out
-        # RaBitQ's unbiased scale, but in the weighted inner product. The floor bounds it for odd rows.
-        along = np.maximum(
-            np.vecdot(weighted, self._components(codes)), 0.1 * np.sqrt(energy) * self.state["length"]
+        return self._encode(rows)[:2]
+
+    def encode_along(
+        self, rows: np.ndarray, directions: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        codes, scales, components = self._encode(rows)
+        return codes, scales, np.vecdot(directions, components) * scales
+
+    def _encode(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Codes, scales, and the unscaled components that the codes stand for."""
+        state, projected = self.state, self.project(rows)
+        weighted = projected * state["importance"]
+        energy, left_out = (
+            np.vecdot(weighted, projected),
+            np.vecdot(rows, rows) - np.vecdot(projected, projected),
         )
-        return codes, ratio(energy, along)
+        # Give every row the weighted length that the books expect; its scale undoes that.
+        projected *= ratio(state["length"], np.sqrt(energy))[:, None]
+        codes = _packed(self._search(projected))
+        components, energy = self._components(codes), energy + state["tail_importance"] * left_out.clip(min=0)
+        # RaBitQ's unbiased scale, but in the weighted inner product. The floor bounds it for odd rows.
+        along = np.maximum(np.vecdot(weighted, components), 0.1 * np.sqrt(energy) * state["length"])
+        return codes, ratio(energy, along), components
 
     def decode(self, codes: np.ndarray, scales: np.ndarray) -> np.ndarray:
         """Also decodes a prefix of each code."""
-        return self.decode_projected(codes, scales) @ (
-            self.state["projection"] * self.state["projection_scales"][:, None]
-        )
+        axes = self.state["projection"] * self.state["projection_scales"][:, None]
+        return (self._components(np.ascontiguousarray(codes)) * scales[:, None]) @ axes
 
     def project(self, rows: np.ndarray) -> np.ndarray:
         projection = self._projection
@@ -111,9 +123,6 @@ class Nested(Encoding):
         spare = aligned_zeros(2 * projection.stride + 128, np.float32)
         project_rows(projection.address, np.ascontiguousarray(rows), spare, out)
         return out[: len(rows), : projection.components]
-
-    def decode_projected(self, codes: np.ndarray, scales: np.ndarray) -> np.ndarray:
-        return self._components(np.ascontiguousarray(codes)) * scales[:, None]
 
     def table_fields(self) -> dict[str, Any]:
         state, order = self.state, nibble_order(2 * self.code_bytes)
@@ -140,28 +149,24 @@ class Nested(Encoding):
             scales=pad_columns(scales[None], 32)[0],
         )
 
-    def _to_length(self, projected: np.ndarray) -> np.ndarray:
-        """Give every row the weighted length that the books expect; its scale undoes that."""
-        weighted = np.sqrt(np.vecdot(projected * self.state["importance"], projected))
-        return projected * ratio(self.state["length"], weighted)[:, None]
-
     def _search(self, projected: np.ndarray) -> np.ndarray:
         """(n, nibbles) entries."""
         starts, books, weights = (self.state[name] for name in ("starts", "books", "weights"))
         weighted = books * weights[:, :, None]
         pulls = np.concatenate([2 * weighted, -(weighted * books).sum(axis=1, keepdims=True)], axis=1)
-        padded = np.pad(projected, ((0, round_up(len(projected), 16) - len(projected)), (0, 0)))
-        tiles = padded.reshape(-1, 16, padded.shape[1]).transpose(0, 2, 1).copy()
+        if spare_rows := -len(projected) % 16:
+            projected = np.vstack([projected, np.zeros((spare_rows, projected.shape[1]), np.float32)])
+        tiles = projected.reshape(-1, 16, projected.shape[1]).transpose(0, 2, 1).copy()
         chosen, trail = (
             np.empty((len(tiles), len(starts), 16), np.uint8),
             np.empty(16 * BEAM * len(starts), np.uint8),
         )
         spare = aligned_zeros(PATHS_SIZE + 16 * BEAM, np.float32)
-        beam = BEAM if self.code_bytes <= _WIDE_BEAM_BYTES else BEAM // 2
+        beam = BEAM if 8 * self.code_bytes <= _WIDE_BEAM_BITS * self.width else BEAM // 2
         search_codes(
             tiles, starts, books, pulls.transpose(0, 2, 1).copy(), weights, beam, spare, trail, chosen
         )
-        return chosen.transpose(0, 2, 1).reshape(-1, len(starts))[: len(projected)]
+        return chosen.transpose(0, 2, 1).reshape(-1, len(starts))[: len(projected) - spare_rows]
 
     def _components(self, codes: np.ndarray) -> np.ndarray:
         components = np.zeros((len(codes), len(self.state["importance"])), np.float32)

@@ -35,17 +35,19 @@ def list_count(rows: int) -> int:
 
 
 def nested_if_better(plan: Plan, residuals: np.ndarray, rows: int) -> tuple[Plan, State] | None:
-    """For `auto`: the fitted nested code that matches a resolved 1-bit `rabitq` plan, if it is much smaller.
+    """For `auto`: a fitted nested code in place of a resolved 1-bit `rabitq` plan, if it is clearly better.
 
-    Each query reads the projection, so the saving has to be large, and the index too.
+    Each query reads the projection, so the index has to be large.
     """
     width = residuals.shape[1]
     if not 256 <= width <= 4096 or rows < _NESTED_ROWS_A_DIMENSION * width or plan.rescore is None:
         return None
     variances, axes = spectrum.principal_axes(residuals)
     size = spectrum.bytes_to_match_signs(variances)
-    if size > 0.7 * width / 8:
+    if size > 0.8 * width / 8:
         return None
+    if size > 0.7 * width / 8:  # so small a saving is better spent on accuracy, which halves the rescoring
+        size = width // 8
     plan = replace(plan, encoding=Nested.name, bits=None, code_bytes=size + 4)
     encoding = Nested(width, plan)
     encoding.fit_to(variances, axes)

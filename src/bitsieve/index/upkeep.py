@@ -5,12 +5,14 @@ write, averaged over many, does not depend on the size of the index.
 """
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from bitsieve.codes.blocks import Blocks
 from bitsieve.codes.codec import Codec
+from bitsieve.codes.registry import resolve
 from bitsieve.errors import CorruptionError, RecallWarning
 from bitsieve.plan import DEFAULT_RECALL, Plan
 from bitsieve.progress import Progress
@@ -21,7 +23,8 @@ from bitsieve.store import edits
 from bitsieve.store.table import LiveVectors, Table
 
 FIT_ROWS = 256  # below this, search is exact
-_REFIT_GROWTH = 0.6  # rows written since the fit, over those fitted on
+_REFIT_GROWTH, _REFIT_CHURN = 1.5, 0.8  # live rows, and rows written since the fit, over those fitted on
+_HEADROOM = 1.25  # a growing table gets the lists that suit it halfway to its next fit
 _UNPACKED_SHARE, _DEAD_SHARE, _LEAST_ROWS = 1 / 16, 0.2, 256
 _STRAY_SHARE = 0.003  # of all rows; every query scans the strays
 _DROP_ROWS = 20_000  # with rescore=None, a growing table keeps its rows for refitting until here
@@ -62,9 +65,12 @@ class Upkeep:
     def _outgrown(self, purging: bool) -> bool:
         table = self._snapshot.table
         fit = table.state["fit"]
-        return table.rows - fit["upto"] > _REFIT_GROWTH * fit["rows"] or (
-            purging and table.live < fit["rows"] / 2
-        )
+        churned = table.rows - fit["upto"] > _REFIT_CHURN * fit["rows"]
+        return self._grown() or churned or (purging and table.live < fit["rows"] / 2)
+
+    def _grown(self) -> bool:
+        table = self._snapshot.table
+        return bool(table.state["fit"]) and table.live > _REFIT_GROWTH * table.state["fit"]["rows"]
 
     def _drifted(self) -> bool:
         table = self._snapshot.table
@@ -108,6 +114,8 @@ class Upkeep:
 
     def _refit(self, table: Table) -> Table:
         metric, threads, plan = self._snapshot.metric, self._snapshot.threads, Plan(**table.state["plan"])
+        if self._grown() and resolve(plan, table.dim, table.live).partitions:
+            plan = replace(plan, partitions=resolve(plan, table.dim, int(_HEADROOM * table.live)).partitions)
         with threadpool_limits(threads):
             codec = self._fitted or Codec.fit(plan, metric, LiveVectors(table), threads, self._progress)
         with threadpool_limits(1):  # the threads are ours here

@@ -39,7 +39,7 @@ from bitsieve.simd.memory import (
 from bitsieve.simd.native import from_halves
 from bitsieve.simd.vector import convert, load, multiply_add, total, view, zeros
 
-_DISK_NANOSECONDS = 30_000  # if a few rows take this long, one was not in the page cache
+_DISK_NANOSECONDS, _MEMORY_BYTES_A_NANOSECOND = 30_000, 4  # rows slower than these came from disk
 _TIMED_ROWS, _READS_AT_ONCE = 8, 64
 _PREFETCH_BYTES = 6144
 _FAR_FROM_SURE = 0.6  # a shortlist that ends this far short of the confidence was too short
@@ -115,7 +115,8 @@ def rescore(job: Address, work: Address, query: int, cut_short: bool) -> int:
     decisive = best + job.k if job.decisive < job.k else best
     for i in range(2 * job.k):
         best[i] = LOWEST_KEY
-    errors, squared_errors, margin, requested, clock = 0.0, 0.0, np.inf, 0, nanoseconds()
+    errors, squared_errors, margin = 0.0, 0.0, np.inf
+    requested, timed, clock = 0, 0, nanoseconds()
     for i in range(min(distance, count)):
         run = run_of(job, _candidate(job, keys, i))
         for at in range(0, run.record_bytes, 64):
@@ -150,15 +151,17 @@ def rescore(job: Address, work: Address, query: int, cut_short: bool) -> int:
             replace_least(best, job.k, key)
             if job.decisive < job.k and key > decisive[0]:
                 replace_least(decisive, job.decisive, key)
-        if i >= requested and i & _TIMED_ROWS - 1 == 0:
-            before, clock = clock, nanoseconds()
-            if clock - before > _DISK_NANOSECONDS:  # so read the next rows together, not one by one
+        if i >= requested and i & (_TIMED_ROWS - 1) == 0:
+            allowed = _DISK_NANOSECONDS + (i - timed) * job.runs.record_bytes // _MEMORY_BYTES_A_NANOSECOND
+            before, clock, timed = clock, nanoseconds(), i
+            if clock - before > allowed:  # so read the next rows together, not one by one
                 if present(job.code):
                     count = lengthen(job, work, query, i + 1 + _READS_AT_ONCE)
                 requested = min(i + 1 + _READS_AT_ONCE, count)
                 for j in range(i + 1, requested):
                     run = run_of(job, _candidate(job, keys, j))
                     start_reading(_record(run, _candidate(job, keys, j)), run.record_bytes)
+                clock = nanoseconds()  # asking takes long enough to look like the disk
     return UNSETTLED if cut_short and margin + _FAR_FROM_SURE < job.confidence < np.inf else SETTLED
 
 

@@ -32,16 +32,26 @@ from bitsieve.simd.vector import (
 _ROUNDER = np.float32(1.5 * 2**23)  # adding and removing it rounds to a whole number
 
 
+@inline
+def _fill(code: Address, query: Address, out: Address, entries: int, span: int) -> None:
+    for table in range(code.tables):
+        part, book = query + code.starts[table], code.book + table * code.book_stride
+        for entry in range(0, entries, 16):
+            sums = zeros(np.float32, 16)
+            for i in range(span):
+                sums = multiply_add(load(book + (i * entries + entry), 16), part[i], sums)
+            store(out + (table * entries + entry), sums)
+
+
 @inner
 def fill_tables(code: Address, query: Address, out: Address) -> None:
     """Write the dot product of every codebook entry with its part of the query."""
-    for table in range(code.tables):
-        part, book = query + code.starts[table], code.book + table * code.book_stride
-        for entry in range(0, code.entries, 16):
-            sums = zeros(np.float32, 16)
-            for i in range(code.span):
-                sums = multiply_add(load(book + (i * code.entries + entry), 16), part[i], sums)
-            store(out + (table * code.entries + entry), sums)
+    if code.entries == 16 and code.span == 4:  # the usual shapes, as constants, so that their loops unroll
+        _fill(code, query, out, 16, 4)
+    elif code.entries == 16 and code.span == 8:
+        _fill(code, query, out, 16, 8)
+    else:
+        _fill(code, query, out, code.entries, code.span)
 
 
 @inner

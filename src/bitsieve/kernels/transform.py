@@ -59,13 +59,21 @@ def _rotate(frame: Address, values: Address, spare: Address) -> None:
             x = multiply_add(x, alternating(4), swap(x, 4))
             store(block + i, multiply_add(x, alternating(8), swap(x, 8)))
         distance = 16
-        while distance < size:
-            for pair in range(0, size >> 1, 16):
-                i = pair + (pair & -distance)
-                a, b = load(block + i, 16), load(block + (i + distance), 16)
-                store(block + i, a + b)
-                store(block + (i + distance), a - b)
-            distance *= 2
+        while 2 * distance < size:  # two steps a pass, which halves the loads and stores
+            for four in range(0, size >> 2, 16):
+                at = block + (four + 3 * (four & -distance))
+                a, b = load(at, 16), load(at + distance, 16)
+                c, d = load(at + 2 * distance, 16), load(at + 3 * distance, 16)
+                a, b, c, d = a + b, a - b, c + d, c - d
+                store(at, a + c)
+                store(at + distance, b + d)
+                store(at + 2 * distance, a - c)
+                store(at + 3 * distance, b - d)
+            distance *= 4
+        for i in range(0, distance if distance < size else 0, 16):
+            a, b = load(block + i, 16), load(block + (i + distance), 16)
+            store(block + i, a + b)
+            store(block + (i + distance), a - b)
 
 
 @inner

@@ -11,12 +11,15 @@ from bitsieve.kernels.layout import Work
 from bitsieve.simd.target import LOOKUP_GROUP
 
 
-def aligned_zeros(shape: int | tuple[int, ...], dtype: type) -> np.ndarray:
+def _aligned(raw: np.ndarray, count: int) -> np.ndarray:
     """Starts on a cache line, so that no 64-byte load straddles two."""
-    size = (math.prod(shape) if isinstance(shape, tuple) else shape) * np.dtype(dtype).itemsize
-    raw = np.zeros(size + 64, np.uint8)
-    start = -raw.ctypes.data % 64
-    return raw[start : start + size].view(dtype).reshape(shape)
+    start = -raw.ctypes.data % 64 // raw.itemsize
+    return raw[start : start + count]
+
+
+def aligned_zeros(shape: int | tuple[int, ...], dtype: type) -> np.ndarray:
+    count = math.prod(shape) if isinstance(shape, tuple) else shape
+    return _aligned(np.zeros(count + 64, dtype), count).reshape(shape)
 
 
 def aligned_copy(array: np.ndarray, step: int = 1) -> np.ndarray:
@@ -28,7 +31,7 @@ def aligned_copy(array: np.ndarray, step: int = 1) -> np.ndarray:
 
 def padded_rows(count: int, width: int) -> np.ndarray:
     """Empty float32 rows, which a kernel that writes 16 values at a time may overrun."""
-    return np.empty(count * width + 16, np.float32)[: count * width].reshape(count, width)
+    return _aligned(np.empty(count * width + 32, np.float32), count * width).reshape(count, width)
 
 
 class Sizes(NamedTuple):
