@@ -130,11 +130,9 @@ def test_recall_equals_one_index_on_real_rows(tmp_path):
     source, truth = write_parts(tmp_path / "parts", table(rows), 4), brute_top(queries, rows)
     cluster = bitsieve.cluster.build(tmp_path / "many", source, shards=2, **PATIENT)
     one = bitsieve.build(tmp_path / "one", rows)
-    # Each shard works for its own ten best, so a cluster overshoots a loose target by more.
-    for target, most_above in ((0.95, 0.05), (0.99, 0.01)):
+    for target in (0.95, 0.99):
         many, single = (recall(index.search(queries, recall=target).ids, truth) for index in (cluster, one))
-        print(target, many, single)
-        assert many >= target and -0.01 <= many - single <= most_above
+        assert many >= target and abs(many - single) <= 0.01
     assert cluster.add(rows[:2]).tolist() == [len(rows), len(rows) + 1]
     cluster.stop()
 

@@ -54,3 +54,13 @@ def test_half_the_bytes_match_rabitq_on_unseen_real_rows():
     rows, queries = real("dictionary-1024")
     sets = rows[:8000], rows[8000:16_000], queries
     assert recall_by_codes(Plan("nested", code_bytes=64), *sets) >= recall_by_codes(Plan("rabitq"), *sets)
+
+
+@needs_data
+def test_a_topic_that_arrives_after_the_fit_keeps_the_recall_target(tmp_path):
+    (old, _), (new, queries) = real("dictionary-1024"), real("scifact")
+    old, new, queries = old[:8000], new[:200], queries[:300]
+    index = bitsieve.build(tmp_path / "i", old, plan=Plan("nested", code_bytes=64, partitions=96))
+    index.add(new)
+    assert index.info()["fitted_rows"] == len(old)
+    assert recall(index.search(queries).ids, brute_top(queries, np.vstack([old, new]))) >= 0.95
