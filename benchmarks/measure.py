@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -33,8 +34,8 @@ def seconds(work: Callable[[], Any]) -> float:
     return time.perf_counter() - start
 
 
-def best_seconds(work: Callable[[], Any], budget: float, repeats: int = 5) -> float:
-    """The fastest of a few runs; no run starts once `budget` seconds are spent."""
+def best_seconds(work: Callable[[], Any], budget: float, repeats: int = 50) -> float:
+    """The fastest run; no run starts once `budget` seconds are spent."""
     times = [seconds(work)]
     while len(times) < repeats and sum(times) < budget:
         times.append(seconds(work))
@@ -49,8 +50,12 @@ def single_rate(search: Search, queries: np.ndarray, budget: float) -> float:
     """Queries a second, one a call. A slow index gets fewer queries, so that it fits the budget."""
     search(queries[-1:])
     each = seconds(lambda: one_by_one(search, queries[-3:])) / 3
-    queries = queries[: max(3, int(budget / 2 / each))]
-    return len(queries) / best_seconds(lambda: one_by_one(search, queries), budget)
+    queries = queries[: max(3, int(budget / 3 / each))]
+    # The machine's speed changes within a pass, so each tenth of the queries counts with its best time.
+    parts, passes = np.array_split(queries, min(10, len(queries))), []
+    while not passes or (len(passes) < 50 and np.sum(passes) < budget):
+        passes.append([seconds(partial(one_by_one, search, part)) for part in parts])
+    return len(queries) / float(np.min(passes, axis=0).sum())
 
 
 def batch_rate(search: Search, queries: np.ndarray, budget: float) -> float:

@@ -52,7 +52,7 @@ def _interfaces(folder: Path, count: int, budget: float) -> list[Row]:
         round_trip = best_seconds(lambda: plain.get(f"http://127.0.0.1:{port}/health"), budget)
         for name, (call, (command, *words)) in features.items():
             call(index), call(client)
-            direct, served = (best_seconds(partial(call, to), budget) for to in (index, client))
+            direct, served = (best_seconds(partial(call, to), budget, 5) for to in (index, client))
             typed = best_seconds(partial(_python, "-m", "bitsieve", command, path, *words, "--json"), budget)
             results += [
                 gap(f"HTTP: {name}, {count:,} rows", served, "Python and a round trip", direct + round_trip),

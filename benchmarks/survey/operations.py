@@ -44,7 +44,7 @@ def _operations(folder: Path, count: int, budget: float) -> list[Row]:
     results, text = [], "\0".join(names)
 
     def compare(name: str, ours: Callable[[], Any], reference: str, plain: Callable[[], Any]) -> None:
-        mine, theirs = (best_seconds(work, budget) for work in (ours, plain))
+        mine, theirs = (best_seconds(work, budget, repeats=5) for work in (ours, plain))
         results.append(gap(f"{name}, {count:,} rows", mine, reference, theirs))
 
     def first_search() -> None:

@@ -98,7 +98,8 @@ class Codec:
             origin = -mean if metric == "cosine" else None
             state |= _named("lists", Partitions.fit(plan.partitions, sampled, origin, progress).state)
         codec = cls(plan, metric, dim, state)
-        training = np.vstack(list(sampled(max(_SAMPLE_ROWS, encoding.training_rows), lambda y: y)))
+        summarised = _SAMPLE_ROWS if automatic or plan.partitions else _SAMPLE_ROWS // 4
+        training = np.vstack(list(sampled(max(summarised, encoding.training_rows), lambda y: y)))
         lists, losses = codec._nearest(training, spill=True)
         residuals = training - codec._centroids(lists[:, 0])
         if automatic and (nested := nested_if_better(plan, residuals, len(rows))):

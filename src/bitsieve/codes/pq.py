@@ -9,7 +9,7 @@ import numpy as np
 
 from bitsieve.codes.encoding import Encoding, lengths, nibble_order, ratio, round_up
 from bitsieve.errors import InputError
-from bitsieve.kernels.encode import nearest_entries
+from bitsieve.kernels.encode import add_to_entries, nearest_entries
 from bitsieve.kernels.layout import BYTES, LONG_FACTORS, NIBBLES, SHORT_FACTORS, Code
 from bitsieve.plan import Plan
 
@@ -32,6 +32,7 @@ class ProductQuantizer(Encoding):
         edges = np.arange(self.tables + 1).clip(max=self.books) * width // self.books
         self.starts, self.span = edges[:-1].astype(np.int32), int(np.diff(edges).max())
         self._owner = np.searchsorted(edges, np.arange(width), side="right") - 1  # of each dimension
+        self._edges = edges.astype(np.int64)
         self._place = np.arange(width) - edges[self._owner]
 
     def fit(self, rows: np.ndarray) -> None:
@@ -39,13 +40,10 @@ class ProductQuantizer(Encoding):
         book = self.state["book"] = np.zeros((self.tables, self.span, self.entries), np.float32)
         seeds = random.choice(len(rows), self.entries, replace=len(rows) < self.entries)
         book[self._owner, self._place] = unit[seeds, : self.width].T
-        columns = np.ascontiguousarray(unit[:, : self.width].T)
         for _ in range(_ROUNDS):
-            chosen = self._nearest(unit).T.astype(np.intp, order="C")
-            counts = [np.bincount(entries, minlength=self.entries) for entries in chosen]
-            for column, owner, place in zip(columns, self._owner, self._place):
-                sums = np.bincount(chosen[owner], column, self.entries)
-                np.divide(sums, counts[owner], out=book[owner, place], where=counts[owner] > 0)
+            sums, counts = np.zeros_like(book), np.zeros((self.tables, 1, self.entries), np.float32)
+            add_to_entries(unit, self._nearest(unit), self._edges, sums, counts)
+            np.divide(sums, counts, out=book, where=counts > 0)
 
     def encode(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         unit = self._unit(rows)

@@ -55,6 +55,20 @@ def add_to_groups(rows: np.ndarray, groups: np.ndarray, sums: np.ndarray) -> Non
             target[j] += row[j]
 
 
+@kernel(array(float32, 2), array(uint8, 2), array(int64, 1), array(float32, 3), array(float32, 3))
+def add_to_entries(
+    rows: np.ndarray, chosen: np.ndarray, edges: np.ndarray, sums: np.ndarray, counts: np.ndarray
+) -> None:
+    """Add each row's values between two `edges` to its chosen entry of that book: (books, span, entries)."""
+    span, entries = sums.shape[1:]
+    for i in range(len(rows)):
+        for book in range(len(edges) - 1):
+            entry = book * span * entries + chosen[i, book]
+            cast(counts, F32S)[book * entries + chosen[i, book]] += 1
+            for place in range(edges[book + 1] - edges[book]):
+                cast(sums, F32S)[entry + place * entries] += rows[i, edges[book] + place]
+
+
 @kernel(array(uint32, 2), array(int64, 1), array(uint32, 3))
 def place_codes(codes: np.ndarray, slots: np.ndarray, blocks: np.ndarray) -> None:
     """Scatter (n, words) codes into (blocks, words, 16)."""
