@@ -49,6 +49,7 @@ def _interfaces(folder: Path, count: int, budget: float) -> list[Row]:
     }
     results, start_up = [], best_seconds(partial(_python, "-c", "import numba, pyarrow, typer"), 1)
     with our_server(path) as (port, _), Client(f"http://127.0.0.1:{port}") as client, httpx.Client() as plain:
+        plain.get(f"http://127.0.0.1:{port}/health")  # answered once the worker is up
         round_trip = best_seconds(lambda: plain.get(f"http://127.0.0.1:{port}/health"), budget)
         for name, (call, (command, *words)) in features.items():
             call(index), call(client)

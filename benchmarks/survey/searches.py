@@ -41,6 +41,7 @@ class Faiss:
         self._codes = faiss.index_factory(
             dim, f"IVF{self.lists},PQ{dim // (2 if dim < 768 else 4)}x4fsr", kind
         )
+        self._codes.pq.cp.min_points_per_centroid = 1  # or a small index prints a warning for each subspace
         self.build_seconds = seconds(
             lambda: (self._codes.train(base[: 40 * self.lists]), self._codes.add(base))
         )

@@ -28,6 +28,13 @@ def _encoded(vectors: np.ndarray) -> list[str]:
     return [base64.b64encode(row.tobytes()).decode() for row in vectors.astype("<f4", copy=False)]
 
 
+def _decoded(encoded: list[Any]) -> np.ndarray:
+    """From nested lists of base64 vectors."""
+    texts = np.array(encoded, object)
+    data = bytearray().join(map(base64.b64decode, texts.flat))
+    return np.frombuffer(data, "<f4").reshape(*texts.shape, -1 if data else 0)
+
+
 def _rows(vectors: Any, ids: Any, metadata: Any = None, **columns: Any) -> dict[str, Any]:
     """Files are read here, never by the server."""
     rows: dict[str, list[Any]] = {"vectors": [], "ids": [], "metadata": []}
@@ -64,6 +71,7 @@ class Client:
         self, url: str, *, token: str | None = None, model: str | None = None, timeout: float | None = 300
     ) -> None:
         self._httpx, self.model = require("httpx", "client"), model
+        self._decode = require("msgspec", "client").json.decode
         headers = {"Content-Type": "application/json"} | (
             {"Authorization": f"Bearer {token}"} if token else {}
         )
@@ -83,9 +91,9 @@ class Client:
             raise ServerError(
                 f"the answer ({response.status_code}) is not from bitsieve", response.status_code
             )
-        answer = response.json()
+        answer = self._decode(response.content)
         if response.is_success:
-            return answer
+            return dates.untagged(answer) if dates.MARK in response.content else answer
         kind = getattr(errors, answer.get("type", ""), None)
         if isinstance(kind, type) and issubclass(kind, errors.Error):
             raise kind(answer["error"])
@@ -111,14 +119,10 @@ class Client:
         vectors: bool = False,
         **settings: Any,
     ) -> Hits:
-        wanted = {"with_metadata": metadata, "with_vectors": vectors}
+        wanted = {"with_metadata": metadata, "with_vectors": vectors, "base64": vectors}
         found = self._call("POST", "/search", **query, k=k, model=model or self.model, **wanted, **settings)
-        hits = Hits(
-            _id_array(found["ids"]),
-            np.array(found["scores"], np.float32),
-            dates.untagged(found.get("metadata")),
-        )
-        hits.vectors = np.array(found["vectors"], np.float32) if vectors else None
+        hits = Hits(_id_array(found["ids"]), np.array(found["scores"], np.float32), found.get("metadata"))
+        hits.vectors = _decoded(found["vectors"]) if vectors else None
         return hits
 
     def add(self, vectors: Any, *, ids: Any = None, model: str | None = None, **options: Any) -> np.ndarray:
@@ -137,14 +141,14 @@ class Client:
         return self._call("POST", "/delete", ids=listed, where=where)["count"]
 
     def get(self, ids: Any) -> np.ndarray:
-        rows = self._call("POST", "/get", ids=read_ids(ids).to_pylist())
+        rows = self._call("POST", "/get", ids=read_ids(ids).to_pylist(), base64=True)
         if self.model not in (None, rows["model"]):
             raise errors.ModelError(f"the index holds vectors of {rows['model']!r}, not of {self.model!r}")
-        vectors = np.array(rows["vectors"], np.float32)
+        vectors = _decoded(rows["vectors"])
         return vectors[0] if isinstance(ids, str | int | np.integer) else vectors
 
     def get_metadata(self, ids: Any) -> list[dict[str, Any]]:
-        return dates.untagged(self._call("POST", "/get", ids=read_ids(ids).to_pylist())["metadata"])
+        return self._call("POST", "/get", ids=read_ids(ids).to_pylist(), with_vectors=False)["metadata"]
 
     def info(self) -> dict[str, Any]:
         return self._call("GET", "/info")

@@ -1,3 +1,4 @@
+import base64
 import datetime
 import json
 import subprocess
@@ -36,6 +37,19 @@ def test_search_matches_brute_force_in_every_form(http, client, rows):
     np.testing.assert_array_equal(hits.vectors, rows[hits.ids])
     assert hits.metadata == [{"group": 2}] * 3
     assert client.search(QUERIES, where={"group": 9}, metadata=True).ids.shape == (20, 0)
+
+
+def test_vectors_come_back_as_numbers_or_base64(http, client, rows):
+    assert http.post("/get", json={"ids": [7]}).json()["vectors"] == [rows[7].tolist()]
+    (text,) = http.post("/get", json={"ids": [7], "base64": True}).json()["vectors"]
+    assert base64.b64decode(text) == rows[7].astype("<f4").tobytes()
+    assert http.post("/get", json={"ids": [7], "with_vectors": False}).json()["vectors"] is None
+    found = http.post("/search", json={"vector": ONE, "with_vectors": True}).json()
+    assert found["vectors"] == rows[found["ids"]].tolist()
+    hits = client.search(QUERIES, 3, vectors=True)
+    np.testing.assert_array_equal(hits.vectors, rows[hits.ids])
+    assert client.search(QUERIES, where={"group": 9}, vectors=True).vectors.shape[:2] == (20, 0)
+    assert len(client.get([])) == 0
 
 
 def test_writes_reach_the_index_and_errors_keep_their_class(client, index):

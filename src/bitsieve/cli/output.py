@@ -17,7 +17,12 @@ def _finite(value: Any) -> Any:
 
 
 def print_json(value: Any) -> None:
-    print(json.dumps(_finite(value), default=lambda moment: moment.isoformat()))
+    dump = json.JSONEncoder(allow_nan=False, default=lambda moment: moment.isoformat()).encode
+    try:
+        text = dump(value)
+    except ValueError:  # rare, and walking every value is slow
+        text = dump(_finite(value))
+    print(text)
 
 
 def printable(value: Any) -> str:

@@ -147,7 +147,7 @@ class Cluster(Pinned):
         pieces, columns, keys = collections.defaultdict(list), [], set()
         with self._turn() as crew:
             numbered = not replace and self.id_type == "int" and given.get("ids") is None
-            first_id = max(crew.ask_all("next_id", self.model)) if numbered else None
+            first_id = max(crew.ask_all("next_id")) if numbered else None
             for batch in routing.checked(batches, self.metric, first_id, self.dim):
                 columns.append(batch.ids)
                 check_id_type(columns[-1], self.id_type)

@@ -80,8 +80,8 @@ class Shard:
     def recompress(self, model: str | None, plan: bitsieve.Plan | None, allow_lossy: bool) -> None:
         self._serving(model).recompress(plan, allow_lossy=allow_lossy)
 
-    def next_id(self, model: str | None) -> int:
-        return self._index(model)._handle.latest().state["next_id"]
+    def next_id(self) -> int:
+        return self._open().next_id
 
     def admit(self, model: str | None, ids: pa.Array, keys: set[str], replace: bool) -> None:
         """Raise whatever would make `upsert` refuse these rows."""

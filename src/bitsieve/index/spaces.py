@@ -17,6 +17,10 @@ class Spaces:
     def __init__(self, index: Index) -> None:
         self._first, self._held = index, {index._space: index}
 
+    @property
+    def next_id(self) -> int:
+        return self._first._handle.latest().state["next_id"]
+
     def active(self) -> Index:
         commit = self._first._handle.latest()
         key = commit.state["active"]

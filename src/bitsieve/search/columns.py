@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bitsieve.kernels.ranges import between
+from bitsieve.readers.buffers import int_array, numbers
 from bitsieve.search.rowsets import NOTHING, RowSet, as_mask, union
 from bitsieve.store.metadata import kind_of
 
@@ -29,27 +30,33 @@ def _microseconds(moment: dt.date) -> int:
     return (moment.replace(tzinfo=moment.tzinfo or dt.UTC) - _EPOCH) // _MICROSECOND
 
 
+def _scalar(number: int) -> pa.Scalar:
+    return int_array(np.array([number]))[0]  # `pa.scalar` imports pandas
+
+
 class RankedColumn:
     def __init__(self, column: pa.ChunkedArray, kind: str) -> None:
         values, self._owners, self._rows = column.combine_chunks(), None, len(column)
         if kind.endswith("[]"):
-            self._owners = pc.list_parent_indices(values).to_numpy().astype(np.uint32)
+            self._owners = numbers(pc.list_parent_indices(values)).astype(np.uint32)
             values, kind = pc.list_flatten(values), kind.removesuffix("[]")
         self._family = _FAMILIES.get(kind, kind)
         if self._family == "moment":
             values = (values.cast(pa.timestamp("us")) if kind == "date" else values).cast(pa.int64())
         if kind == "float":  # NaN equals nothing, and -0.0 equals 0.0
-            values = pc.if_else(pc.is_nan(values), None, pc.add(values, 0.0))
+            values = pc.if_else(pc.is_nan(values), pa.NA, pc.add(values, _scalar(0)))
         distinct = pc.unique(values).drop_null()
         self._distinct = distinct.take(pc.sort_indices(distinct))
-        ranks = pc.index_in(values, value_set=self._distinct).fill_null(len(distinct))
-        self._ranks = ranks.to_numpy().astype(np.min_scalar_type(len(distinct)))
+        ranks = (
+            pc.index_in(values, value_set=self._distinct).cast(pa.int64()).fill_null(_scalar(len(distinct)))
+        )
+        self._ranks = numbers(ranks).astype(np.min_scalar_type(len(distinct)))
         self._order = np.argsort(self._ranks, kind="stable").astype(np.uint32)
         counts = np.bincount(self._ranks, minlength=len(distinct))
         self._starts = np.append(0, np.cumsum(counts)).astype(np.uint32).data  # of each rank in `_order`
-        numbers = self._family in ("number", "moment")
-        self._values: Any = memoryview(self._distinct.to_numpy()) if numbers else self._distinct
-        self._key = None if numbers else lambda value: value.as_py()
+        numeric = self._family in ("number", "moment")
+        self._values: Any = memoryview(numbers(self._distinct)) if numeric else self._distinct
+        self._key = None if numeric else lambda value: value.as_py()
 
     def _comparable(self, operand: Any) -> Any:
         """The operand as this column's values are held, or None if it cannot match them."""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from bitsieve.errors import InputError
 from bitsieve.server import dates
 from bitsieve.server.counters import Counters
-from bitsieve.server.messages import Found, unpacked
+from bitsieve.server.messages import Found, listed, unpacked
 from bitsieve.server.settings import MAX_QUERIES
 
 # Handing a quick search to a thread costs more than the search. A slow one must not hold up the loop.
@@ -23,6 +23,7 @@ class Lane(NamedTuple):
     target: Any
     dim: int
     options: bytes
+    base64: bool
 
 
 class _Waiter(NamedTuple):
@@ -78,7 +79,7 @@ class Batcher:
         queries, start = unpacked(b"".join([waiter.queries for waiter in batch]), lane.dim), perf_counter()
         try:
             hits = lane.target.search(queries[0] if len(queries) == 1 else queries, **options)
-            vectors = None if hits.vectors is None else hits.vectors.tolist()
+            vectors = None if hits.vectors is None else listed(hits.vectors, lane.base64)
             columns: list[Any] = [
                 hits.ids.tolist(),
                 hits.scores.tolist(),

@@ -8,6 +8,7 @@ from bitsieve.store import metadata
 
 _TAG = "$date"
 MARK = _TAG.encode()  # JSON without this holds no date
+_UNTAGGED = {str, int, float, bool}
 
 
 def json_value(value: Any) -> Any:
@@ -17,6 +18,8 @@ def json_value(value: Any) -> Any:
 
 def tagged(value: Any) -> Any:
     if isinstance(value, dict):
+        if _UNTAGGED.issuperset(map(type, value.values())):
+            return value
         return {key: tagged(item) for key, item in value.items()}
     if isinstance(value, list):
         return [tagged(item) for item in value]

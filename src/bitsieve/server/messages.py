@@ -19,6 +19,7 @@ Ids = Annotated[list[int | str], Meta(max_length=limits.MAX_ROWS)]
 Records = Annotated[list[dict[str, Any] | None], Meta(max_length=limits.MAX_ROWS)]
 Where = Annotated[dict[str, Any], Meta(description=f"A filter, at most {MAX_DEPTH} deep.")]
 Model = Annotated[str, Meta(description="The vectors' model. Required once the index has swapped models.")]
+AsBase64 = Annotated[bool, Meta(description="Return vectors as little-endian float32 in base64.")]
 
 
 class Body(Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -40,6 +41,7 @@ class Search(Body):
     probes: Annotated[int, Meta(ge=1, le=2**20)] | None = None
     with_metadata: bool = False
     with_vectors: bool = False
+    base64: AsBase64 = False
 
 
 class Found(Body):
@@ -78,10 +80,12 @@ class Count(Body):
 
 class Get(Body):
     ids: Ids
+    with_vectors: bool = True
+    base64: AsBase64 = False
 
 
 class Rows(Body):
-    vectors: list[list[float]]
+    vectors: list[Vector] | None
     metadata: list[dict[str, Any]]
     model: str | None
 
@@ -157,6 +161,12 @@ def unpacked(data: bytes, dim: int) -> np.ndarray:
 
 def matrix(vectors: Sequence[list[float] | bytes], dim: int) -> np.ndarray:
     return unpacked(packed(vectors, dim), dim)
+
+
+def listed(vectors: np.ndarray, base64: bool) -> list[Any]:
+    """Nested lists in which each vector is a list of numbers, or the bytes that JSON gives as base64."""
+    rows = vectors.astype("<f4", copy=False)
+    return (rows.view(f"V{4 * rows.shape[-1]}")[..., 0] if base64 else rows).tolist()
 
 
 def check_returned(rows: int, dim: int) -> None:

@@ -77,10 +77,9 @@ def add_row_routes(api: Api, service: Service) -> None:
         """The stored vectors and metadata. An unknown id gets 404."""
 
         def rows(index: Any) -> m.Rows:
-            m.check_returned(len(body.ids), index.dim)
-            return m.Rows(
-                index.get(body.ids).tolist(), dates.tagged(index.get_metadata(body.ids)), index.model
-            )
+            m.check_returned(len(body.ids) * body.with_vectors, index.dim)
+            vectors = m.listed(index.get(body.ids), body.base64) if body.with_vectors else None
+            return m.Rows(vectors, dates.tagged(index.get_metadata(body.ids)), index.model)
 
         return service.on_active(rows)
 

@@ -99,7 +99,7 @@ class Service:
         if request.with_vectors:
             check_returned(results, dim)
             options = options | {"vectors": True}
-        lane = Lane(index, dim, encode(options))
+        lane = Lane(index, dim, encode(options), request.base64)
         if dates.MARK in lane.options:
             options = dates.untagged(options)
         found = await self._batcher.submit(lane, options, queries)

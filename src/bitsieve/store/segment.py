@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from bitsieve.errors import CorruptionError
-from bitsieve.readers.buffers import int_array
+from bitsieve.readers.buffers import int_array, string_array
 from bitsieve.store import metadata
 from bitsieve.store.catalog import LogEntry
 from bitsieve.store.files import Folder
@@ -123,11 +123,7 @@ class Tail(Segment):
     @functools.cached_property
     def ids(self) -> Ids:  # type: ignore[override]
         ids = json.loads(b"[%s]" % b",".join(entry.ids[1:-1] for entry in self.entries))
-        column = (
-            pa.array(ids, pa.large_string())
-            if isinstance(ids[0], str)
-            else int_array(np.array(ids, np.int64))
-        )
+        column = string_array(ids) if isinstance(ids[0], str) else int_array(np.array(ids, np.int64))
         return Ids(index_ids(column), self.count)
 
     @functools.cached_property
