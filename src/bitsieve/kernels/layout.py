@@ -156,6 +156,7 @@ class Job(Struct):
         "gap_weight": Float,
         "newcomers": Int,  # if not negative, double the probes while more than this many top rows are new
         "watched": Int,  # how many top candidates that counts
+        "last_return": I64S,  # see `gil`
     }
 
 

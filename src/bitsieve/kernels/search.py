@@ -9,6 +9,7 @@ import numpy as np
 from numba import float32, int64
 
 from bitsieve.kernels.blocks import scan_type
+from bitsieve.kernels.gil import await_release, note_release
 from bitsieve.kernels.jit import Address, array, compile_kernel, inner
 from bitsieve.kernels.keys import LOWEST_KEY, make_key, number_of, score_of, sort_into, threshold
 from bitsieve.kernels.layout import (
@@ -184,6 +185,7 @@ def search_kernel(scan: int) -> Callable[..., int]:
     ) -> int:
         job, work = cast(job_address, Job), cast(work_address, Work)
         count, worst = queries.size // job.frame.dim, SETTLED
+        note_release(job.last_return)
         if stages & SHORTLIST:
             for query in range(count):
                 if not _prepare(job, work, query, cast(queries, F32S) + query * job.frame.dim):
@@ -208,6 +210,7 @@ def search_kernel(scan: int) -> Callable[..., int]:
                 found, exact = cast(ids, I64S) + query * job.k, cast(scores, F32S) + query * job.k
                 work.states[query] = _report(scan_type(scan), job, work, query, found, exact)
                 worst = max(worst, work.states[query])
+        await_release(job.last_return)
         return worst
 
     signature = (int64, int64, int64, array(float32, 1), array(int64, 1), array(float32, 1))

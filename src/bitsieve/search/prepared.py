@@ -9,6 +9,7 @@ import numpy as np
 
 from bitsieve.codes.codec import Codec
 from bitsieve.errors import CorruptionError, InputError
+from bitsieve.kernels.gil import LAST_RETURN
 from bitsieve.kernels.keys import TAKEN, numbers_of
 from bitsieve.kernels.layout import (
     BAD_QUERY,
@@ -95,6 +96,7 @@ class Prepared:
             gap_weight=_GAP_WEIGHT / max(codec.summary("spread"), 1e-18) if codec else 0,
             newcomers=int(watched * (effort.tolerance or 0)) if doubling else -1,
             watched=watched,
+            last_return=LAST_RETURN,
         )
         width, table_bytes = (codec.transform.width, codec.code.table_bytes) if codec else (0, 0)
         probes = 1 + (lists if doubling else min(effort.probes, lists))
