@@ -105,7 +105,7 @@ COMMANDS: dict[str, tuple[str, Options]] = {
         | BUDGET
         | {
             "--parts": some_of(["filters", "upserts", "ids", "fed"]),
-            "--queries": value(int, 50, "queries for each filter"),
+            "--queries": value(int, 500, "queries for each filter"),
             "--fed-rows": value(int, 100_000, "rows to feed"),
             "--fed-batch": value(int, 500, "rows in each batch fed"),
         },

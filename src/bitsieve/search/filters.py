@@ -37,7 +37,10 @@ class Matches:
             return
         numbers = (np.flatnonzero(rows) if is_mask(rows) else rows for rows in sets)
         listed = np.concatenate([NOTHING, *(rows + start for rows, start in zip(numbers, table.starts))])
-        self._listed = np.sort(listed[table.is_live(listed)].astype(np.uint32))
+        self._listed = (listed if table.live_bits is None else listed[table.is_live(listed)]).astype(
+            np.uint32
+        )
+        self._listed.sort()
         self.count = len(self._listed)
 
     @functools.cached_property

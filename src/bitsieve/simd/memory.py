@@ -73,7 +73,7 @@ class Struct(metaclass=_StructClass):
     def set(self, **values: Any) -> None:
         self.__dict__.update(values)
         for name, value in values.items():
-            setattr(self._memory, name, value if type(value) is int else self._raw(name, value))
+            setattr(self._memory, name, value if type(value) in (int, bool) else self._raw(name, value))
 
     def _raw(self, name: str, value: Any) -> float:
         if isinstance(value, Struct):
