@@ -56,6 +56,27 @@ def test_a_bad_batch_writes_nothing(index, change, message):
     assert {file for file in set(index.path.iterdir()) - files if "sqlite" not in file.name} == set()
 
 
+def test_a_build_names_the_first_bad_row_though_it_samples_first(path):
+    rows = embeddings(20_000, 10)
+    rows[[12_345, *range(15_000, 20_000)]] = np.nan
+    with pytest.raises(InputError, match="row 12345 contains NaN"):
+        bitsieve.build(path, rows)
+    assert list(path.parent.iterdir()) == []
+
+
+@pytest.mark.parametrize("held", [0, 100_000, 2**30])
+@pytest.mark.parametrize("partitions", [0, 16])
+def test_an_array_and_a_stream_build_the_same_index(tmp_path, monkeypatch, held, partitions):
+    monkeypatch.setattr("bitsieve.search.coded._HELD_BYTES", held)
+    monkeypatch.setattr("bitsieve.readers.batch.BATCH_BYTES", 40_000)
+    rows, plan = embeddings(4500, 10), Plan(partitions=partitions)
+    array, stream = (
+        bitsieve.build(tmp_path / name, source, plan=plan).search(ROWS, shortlist=0)
+        for name, source in (("array", rows), ("stream", iter([rows])))
+    )
+    assert np.array_equal(array.ids, stream.ids) and np.array_equal(array.scores, stream.scores)
+
+
 def test_a_source_that_raises_writes_nothing(path):
     def batches():
         yield from (ROWS, ROWS, ROWS)

@@ -4,11 +4,11 @@ import contextlib
 import warnings
 from collections.abc import Iterator
 
-from bitsieve.codes.codec import Codec
 from bitsieve.errors import CorruptionError, Error, StorageError
 from bitsieve.index.upkeep import Upkeep
 from bitsieve.index.writes import Write
 from bitsieve.progress import Progress
+from bitsieve.search.coded import Encoder
 from bitsieve.search.snapshot import Snapshot
 from bitsieve.store.store import Commit, Store
 
@@ -36,10 +36,10 @@ class Handle:
             }
         return known
 
-    def upkeep(self, space: str, fitted: Codec | None = None) -> Upkeep:
+    def upkeep(self, space: str, begun: Encoder | None = None) -> Upkeep:
         """Inside `turn`."""
         commit = self.store.latest()
-        return Upkeep(self.snapshot(commit, space), commit.version + 1, self.progress, fitted)
+        return Upkeep(self.snapshot(commit, space), commit.version + 1, self.progress, begun)
 
     @contextlib.contextmanager
     def turn(self) -> Iterator[Commit]:

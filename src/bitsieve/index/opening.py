@@ -11,13 +11,14 @@ from bitsieve.codes.codec import Codec
 from bitsieve.codes.registry import resolve
 from bitsieve.errors import InputError
 from bitsieve.index import writes
+from bitsieve.index.filling import fill
 from bitsieve.index.handle import Handle
 from bitsieve.index.index import Index
 from bitsieve.index.migration import new_space_key
 from bitsieve.index.validation import MAX_DIM, check_metric, check_model, check_properties
 from bitsieve.plan import Plan, as_plan, whole_number
 from bitsieve.progress import Progress
-from bitsieve.readers import read
+from bitsieve.readers import Source, read
 from bitsieve.store.store import Store, creating
 from bitsieve.store.table import new_space
 
@@ -78,7 +79,7 @@ def build(
     if first is None:
         raise InputError("there are no vectors to build from; `create` makes an empty index")
     dim, rows = first.vectors.shape[1], itertools.chain([first], rows)
-    return make(path, dim, rows, metric, model, plan, originals, properties, threads, progress)
+    return make(path, dim, rows, metric, model, plan, originals, properties, threads, progress, source)
 
 
 def create(
@@ -108,8 +109,9 @@ def make(
     properties: dict[str, Any] | None,
     threads: int | None,
     progress: bool | None,
-    fitted: Codec | None = None,
+    known: Codec | Source | None = None,
 ) -> Index:
+    """`known` is a cluster's shared fit, or the source of `rows`, which may allow fitting beforehand."""
     check_model(model)
     dim, plan, key = whole_number("dim", dim, 1, MAX_DIM), as_plan(plan), new_space_key()
     resolve(plan, dim, 0)
@@ -124,14 +126,5 @@ def make(
         "spaces": spaces,
     }
     with creating(absolute(path), state, absolute(originals) if originals else None) as store:
-        _fill(_handle(store, threads, progress), key, rows, fitted)
+        fill(_handle(store, threads, progress), key, rows, known)
     return open(path, threads=threads, progress=progress)
-
-
-def _fill(handle: Handle, space: str, rows: Iterable[writes.NewRows], fitted: Codec | None) -> None:
-    """Nothing here outlives the call, since Windows cannot rename a folder whose files are mapped."""
-    with handle.turn():
-        write = writes.Write(handle.store)
-        write.add(space, rows, replace=False)
-        if write.commit():
-            handle.store.commit({space: handle.upkeep(space, fitted).thoroughly()})

@@ -31,12 +31,12 @@ _DROP_ROWS = 20_000  # with rescore=None, a growing table keeps its rows for ref
 
 
 class Upkeep:
-    """A `fitted` codec is used instead of fitting one: a cluster fits once for all its shards."""
+    """A build that has fitted beforehand passes the encoder that its rows went through, as `begun`."""
 
     def __init__(
-        self, snapshot: Snapshot, version: int, progress: Progress, fitted: Codec | None = None
+        self, snapshot: Snapshot, version: int, progress: Progress, begun: Encoder | None = None
     ) -> None:
-        self._snapshot, self._version, self._progress, self._fitted = snapshot, version, progress, fitted
+        self._snapshot, self._version, self._progress, self._begun = snapshot, version, progress, begun
 
     def as_needed(self, flushed: bool) -> Table:
         """After a write. `flushed` says whether it made files."""
@@ -108,20 +108,21 @@ class Upkeep:
         def renumbered(end: int) -> int:
             return end if numbers is None else int(np.count_nonzero(numbers[:end] >= 0))
 
-        encoder = Encoder(coded.codec, table, renumbered(coded.rows), self._snapshot.threads, self._progress)
-        blocks = encoder.fill(repack(coded.base, numbers, encoder.sizes))
+        encoder = Encoder(coded.codec, renumbered(coded.rows), self._snapshot.threads, self._progress)
+        blocks = encoder.fill(table, repack(coded.base, numbers, encoder.list_sizes(table)))
         return _with_codes(table, blocks).changed(fit={**fit, "upto": renumbered(fit["upto"])})
 
     def _refit(self, table: Table) -> Table:
         metric, threads, plan = self._snapshot.metric, self._snapshot.threads, Plan(**table.state["plan"])
         if self._grown() and resolve(plan, table.dim, table.live).partitions:
             plan = replace(plan, partitions=resolve(plan, table.dim, int(_HEADROOM * table.live)).partitions)
-        with threadpool_limits(threads):
-            codec = self._fitted or Codec.fit(plan, metric, LiveVectors(table), threads, self._progress)
+        if (encoder := self._begun) is None:
+            with threadpool_limits(threads):
+                codec = Codec.fit(plan, metric, LiveVectors(table), threads, self._progress)
+            encoder = Encoder(codec, 0, threads, self._progress)
         with threadpool_limits(1):  # the threads are ours here
-            encoder = Encoder(codec, table, 0, threads, self._progress)
-            table = _with_codes(table, encoder.fill(Blocks.allocate(encoder.sizes, codec.words)))
-        del encoder
+            codec, sizes = encoder.codec, encoder.list_sizes(table)
+            table = _with_codes(table, encoder.fill(table, Blocks.allocate(sizes, codec.words)))
         file = table.folder.write_arrays("fit", codec.state)
         fit = {"plan": codec.plan.to_dict(), "rows": table.live, "upto": table.rows, "file": file}
         return self.calibrated(table.changed(fit=fit))

@@ -3,6 +3,7 @@
 import mmap
 import reprlib
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -86,7 +87,15 @@ def read_array(array: np.ndarray) -> Source:
         raise InputError(f"vectors must have the shape (rows, dimensions), not {array.shape}")
     if type(array) is not np.ndarray and hasattr(array, "filled"):  # masked values are missing values
         array = np.ma.filled(array.astype(np.float32), np.nan)
-    return _sliced(array, array.shape[1])
+    mapping = _read_only_mapping(array)
+
+    def vectors_at(positions: np.ndarray) -> np.ndarray:
+        vectors = as_matrix(array[positions])
+        if mapping is not None:
+            release(mapping)
+        return vectors
+
+    return replace(_sliced(array, array.shape[1]), vectors_at=vectors_at)
 
 
 def read_rows(rows: Sequence[Any]) -> Source:

@@ -32,6 +32,7 @@ class Source:
     rows: int | None = None
     # Text readers yield ids as typed and set this when all spell integers, since other shards may not.
     integer_text_ids: bool = False
+    vectors_at: Callable[[np.ndarray], np.ndarray] | None = None  # by position, which only arrays allow
 
     def __iter__(self) -> Iterator[Batch]:
         return iter(self.batches())

@@ -183,4 +183,4 @@ def _attach(source: Source, ids: Any, metadata: Any) -> Source:
 
     if source.rows is not None:
         check(source.rows, None if metadata is None or in_file else len(metadata))
-    return Source(batches, source.rows)
+    return Source(batches, source.rows, vectors_at=source.vectors_at)

@@ -3,6 +3,7 @@
 import functools
 import threading
 from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,50 +17,67 @@ from bitsieve.threads import row_spans, spans, stream
 
 _SLOTS_AT_ONCE = 1 << 15
 _HELD_BYTES = 256 << 20
+_ONLY_LIST = np.array([0, -1], np.int32)
+
+
+class _Chunk(NamedTuple):
+    first_row: int
+    lists: np.ndarray  # (rows, 2)
+    words: Any  # None until they are encoded
 
 
 class Encoder:
     """Assigns a table's rows from `start` on to lists, and then encodes them into those lists."""
 
-    def __init__(
-        self, codec: Codec, table: Table, start: int, threads: int, progress: Progress = SILENT
-    ) -> None:
-        self._codec, self._table, self._start = codec, table, start
-        self._threads, self._progress = threads, progress
-        self._spans = row_spans(table.rows - start, table.dim)
-        self._lists = np.tile(np.array([0, -1], np.int32), (table.rows - start, 1))
-        self._held: dict[int, np.ndarray] = {}
-        if codec.partitions:
-            for span, lists in self._each("Partitioning", self._assign):
-                self._lists[span] = lists
-        self.sizes = np.bincount(self._lists[self._lists >= 0], minlength=codec.lists)
+    def __init__(self, codec: Codec, start: int, threads: int, progress: Progress = SILENT) -> None:
+        self.codec, self._threads, self._progress = codec, threads, progress
+        self._start = self._end = start
+        self._chunks: list[_Chunk] = []
 
-    def _read(self, span: slice) -> np.ndarray:
-        return self._table.vectors(np.arange(self._start + span.start, self._start + span.stop))
+    def take(self, vectors: np.ndarray) -> None:
+        """Assign the next rows on their way into the table."""
+        self._assign(len(vectors), np.require(vectors, requirements="A").__getitem__, SILENT)
 
-    def _assign(self, span: slice) -> np.ndarray:
-        """Encode too while the codes are small enough to hold, which spares reading the rows twice."""
-        vectors, fitted = self._read(span), self._start == 0
-        if 8 * self._codec.words * span.stop > _HELD_BYTES:
-            return self._codec.assign(vectors, fitted)
-        lists, self._held[span.start] = self._codec.assign_and_encode(vectors, fitted)
-        return lists
+    def list_sizes(self, table: Table) -> np.ndarray:
+        """Assign the rest of the table's rows, and count what `fill` will add to each list."""
+        first = self._end
+        self._assign(table.rows - first, lambda span: _read(table, first, span), self._progress)
+        lists = np.vstack([np.empty((0, 2), np.int32), *(chunk.lists for chunk in self._chunks)])
+        return np.bincount(lists[lists >= 0], minlength=self.codec.lists)
 
-    def _encode(self, span: slice) -> np.ndarray:
-        held = self._held.pop(span.start, None)
-        return self._codec.encode(self._read(span), self._lists[span]) if held is None else held
+    def _assign(self, count: int, read: Callable[[slice], np.ndarray], progress: Progress) -> None:
+        codec, first, fitted = self.codec, self._end, self._start == 0
 
-    def _each(self, label: str, work: Callable[[slice], np.ndarray]) -> Iterator[tuple[slice, np.ndarray]]:
-        results = zip(self._spans, stream(work, self._spans, self._threads if len(self._spans) > 1 else 1))
-        return self._progress.track(
-            label, results, len(self._lists), lambda item: item[0].stop - item[0].start
-        )
+        def assign(span: slice) -> _Chunk:
+            if not codec.partitions:
+                return _Chunk(first + span.start, np.tile(_ONLY_LIST, (span.stop - span.start, 1)), None)
+            if 8 * codec.words * (first - self._start + span.stop) > _HELD_BYTES:
+                return _Chunk(first + span.start, codec.assign(read(span), fitted), None)
+            # Encoding too, while the codes are small enough to hold, spares reading the rows again.
+            return _Chunk(first + span.start, *codec.assign_and_encode(read(span), fitted))
 
-    def fill(self, blocks: Blocks) -> Blocks:
-        for span, words in self._each("Encoding", self._encode):
-            lists = self._lists[span]
-            blocks.insert(lists[lists >= 0], self._start + span.start + np.nonzero(lists >= 0)[0], words)
+        chunks = self._each(assign, row_spans(count, codec.transform.dim))
+        self._chunks += progress.track("Partitioning", chunks, count, lambda chunk: len(chunk.lists))
+        self._end += count
+
+    def _each(self, work: Callable[[Any], _Chunk], items: list[Any]) -> Iterator[_Chunk]:
+        return stream(work, items, self._threads if len(items) > 1 else 1)
+
+    def fill(self, table: Table, blocks: Blocks) -> Blocks:
+        def encode(chunk: _Chunk) -> _Chunk:
+            if chunk.words is not None:
+                return chunk
+            vectors = _read(table, chunk.first_row, slice(0, len(chunk.lists)))
+            return chunk._replace(words=self.codec.encode(vectors, chunk.lists))
+
+        chunks, self._chunks, count = self._each(encode, self._chunks), [], self._end - self._start
+        for first, lists, words in self._progress.track("Encoding", chunks, count, lambda c: len(c.lists)):
+            blocks.insert(lists[lists >= 0], first + np.nonzero(lists >= 0)[0], words)
         return blocks
+
+
+def _read(table: Table, first: int, span: slice) -> np.ndarray:
+    return table.vectors(np.arange(first + span.start, first + span.stop))
 
 
 def repack(old: Blocks, new_numbers: np.ndarray | None, extra: np.ndarray) -> Blocks:
@@ -117,13 +135,10 @@ class Coded:
             with self._lock:
                 end, newer = self._newer
                 if end < table.rows:
-                    encoder = Encoder(self.codec, table, end, threads)
-                    newer = (
-                        newer.with_room(encoder.sizes)
-                        if newer
-                        else Blocks.allocate(encoder.sizes, self.codec.words)
-                    )
-                    self._newer = table.rows, encoder.fill(newer)
+                    encoder = Encoder(self.codec, end, threads)
+                    sizes = encoder.list_sizes(table)
+                    newer = newer.with_room(sizes) if newer else Blocks.allocate(sizes, self.codec.words)
+                    self._newer = table.rows, encoder.fill(table, newer)
         newer = self._newer[1]
         return [self.base, newer] if newer else [self.base]
 

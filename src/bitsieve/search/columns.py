@@ -55,7 +55,7 @@ class RankedColumn:
         counts = np.bincount(self._ranks, minlength=len(distinct))
         self._starts = np.append(0, np.cumsum(counts)).astype(np.uint32).data  # of each rank in `_order`
         numeric = self._family in ("number", "moment")
-        self._values: Any = memoryview(numbers(self._distinct)) if numeric else self._distinct
+        self._values: Any = numbers(self._distinct).data if numeric else self._distinct
         self._key = None if numeric else lambda value: value.as_py()
 
     def _comparable(self, operand: Any) -> Any:
