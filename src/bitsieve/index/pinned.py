@@ -1,5 +1,6 @@
 """What an `Index` and a `Cluster` share: both hold one model's vectors, and check input against it."""
 
+import contextlib
 from abc import ABC, abstractmethod
 from pathlib import Path
 from types import TracebackType
@@ -41,9 +42,10 @@ class Pinned(ABC):
 
     def _queries(self, queries: Any) -> np.ndarray:
         """Contiguous float32: (dim,) for one bare query, and otherwise (n, dim)."""
-        bare = (
-            getattr(queries, "ndim", None) == 1 and type(queries) is np.ndarray and queries.dtype.kind == "f"
-        )
+        if type(queries) is list and queries and type(queries[0]) is float:  # as embedding services give them
+            with contextlib.suppress(ValueError, TypeError):  # the readers say what is wrong
+                queries = array if (array := np.array(queries)).dtype.kind == "f" else queries
+        bare = type(queries) is np.ndarray and queries.ndim == 1 and queries.dtype.kind == "f"
         matrix = read_matrix(queries[None] if bare and len(queries) else queries)
         if matrix.shape[1] != self.dim and len(matrix):
             raise InputError(f"the query has {matrix.shape[1]} dimensions, but the index has {self.dim}")
