@@ -160,3 +160,13 @@ def test_real_rows_sorted_by_topic_in_small_batches(path, partitions):
         index.add(batch)
     assert index.info()["segments"] <= 10
     assert _recall(index, rows, queries) >= 0.95
+
+
+@pytest.mark.filterwarnings("ignore::bitsieve.RecallWarning")
+def test_a_new_row_can_be_read_back_where_the_originals_are_dropped(path):
+    rows = embeddings(601, 16)
+    index = bitsieve.build(path, rows[:600], plan=Plan(rescore=None))
+    index.add(rows[600:])
+    np.testing.assert_array_equal(index.get(600), rows[600])
+    np.testing.assert_array_equal(index.search(rows[0], where={"$id": 600}, vectors=True).vectors, rows[600:])
+    assert index.get([]).shape == (0, 16)

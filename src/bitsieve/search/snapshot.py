@@ -79,10 +79,9 @@ class Snapshot:
         if self.table.has_originals:
             return self.table.vectors(rows)
         vectors, dropped = np.empty((len(rows), self.table.dim), np.float32), rows < self.coded.rows
-        vectors[dropped], vectors[~dropped] = (
-            self.coded.decode(rows[dropped]),
-            self.table.vectors(rows[~dropped]),
-        )
+        vectors[~dropped] = self.table.vectors(rows[~dropped])
+        if dropped.any():
+            vectors[dropped] = self.coded.decode(rows[dropped])
         return vectors
 
     def damaged_row(self, row: int) -> CorruptionError:
