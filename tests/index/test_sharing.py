@@ -4,6 +4,7 @@ import contextlib
 import multiprocessing
 import os
 import shutil
+import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -173,3 +174,15 @@ def test_a_reader_without_permission_follows_writers_that_come_and_go():
         os.chmod(folder, 0o755)
         bitsieve.build(path := Path(folder, "index"), ROWS[:10]).close()
         assert _forked(writer, reader) == [None, True]
+
+
+def test_threads_with_ever_new_filters_keep_few_of_them(path):
+    index, interval = bitsieve.build(path, ROWS), sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(lambda n: index.search(ROWS[0], where={"n": {"$ne": n}}), range(4000)))
+    finally:
+        sys.setswitchinterval(interval)
+    index.search(ROWS[0])
+    assert len(index._snapshot().searches) <= 32

@@ -130,8 +130,8 @@ class Snapshot:
             whole_number("k", k, 1)
             matches = None if where is None else matching(self.table, where)
             search = self._prepare(int(k), recall, shortlist, probes, matches, rows or self.text_ids)
-            if len(self.searches) >= _KEPT_SEARCHES:
-                self.searches.pop(next(iter(list(self.searches)), ()), None)
+            for old in list(self.searches)[: 1 - _KEPT_SEARCHES]:  # racing threads may leave several
+                self.searches.pop(old, None)
             self.searches[key] = search
         elif search.uses_before_coding:
             search.uses_before_coding -= 1
