@@ -40,6 +40,7 @@ def _with(value):
         ({"metadata": [{}, {"k": object()}]}, "'k' of row 1"),
         ({"metadata": [{}, {"k": 2**64}]}, "64 bits"),
         ({"metadata": [{}, {"k": "\ud800"}]}, "'k'"),
+        ({"metadata": [{}, {"k": {"inner": "\ud800"}}]}, "'k' of row 1"),
         ({"metadata": [{}, {"\ud800": 1}]}, "key"),
         ({"metadata": [{}, {"$k": 1}]}, "does not start with"),
         ({"metadata": [{}, {1: 1}]}, "must be text"),

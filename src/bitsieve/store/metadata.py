@@ -78,7 +78,10 @@ def _cells(value: Any) -> Iterable[tuple[str, Any]]:
         if len(cells) == 1 and len(next(iter(cells.values()))) == len(value):
             return cells.items()
     # JSON gives a mixed list back as it was, and the typed columns let filters find its items.
-    return [*cells.items(), ("json", json.dumps(value, default=json_value))]
+    text = json.dumps(value, default=json_value)
+    if "\\ud" in text and not is_unicode(json.dumps(value, default=json_value, ensure_ascii=False)):
+        raise ValueError("it holds text that is not valid Unicode")
+    return [*cells.items(), ("json", text)]
 
 
 def _columns(key: str, rows: list[int], values: list[Any], count: int, first_row: int) -> dict[str, pa.Array]:
