@@ -93,7 +93,7 @@ class Client:
             )
         answer = self._decode(response.content)
         if response.is_success:
-            return dates.untagged(answer) if dates.MARK in response.content else answer
+            return dates.untagged(answer, strict=False) if dates.MARK in response.content else answer
         kind = getattr(errors, answer.get("type", ""), None)
         if isinstance(kind, type) and issubclass(kind, errors.Error):
             raise kind(answer["error"])

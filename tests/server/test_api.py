@@ -181,6 +181,14 @@ def test_times_compare_as_times_across_zones(client, http):
     assert client.delete(where={"at": {"$gt": earlier}}) == 1
 
 
+def test_stored_metadata_that_only_looks_like_a_date_comes_back(client, index):
+    record = {"seen": {"$date": "yesterday"}}
+    index.upsert(QUERIES[:1], ids=[0], metadata=[record])
+    assert client.search(ONE, 1, metadata=True).metadata == [record]
+    with pytest.raises(bitsieve.InputError, match="ISO date"):
+        client.search(ONE, where=record)
+
+
 def test_a_mounted_server_keeps_its_token_and_its_monitor(index):
     outer, inner = FastAPI(openapi_url=None), create_app(index, Settings(token="secret"))
     outer.mount("/docs", inner)  # the prefix of the pages that need no token

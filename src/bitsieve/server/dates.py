@@ -26,14 +26,17 @@ def tagged(value: Any) -> Any:
     return {_TAG: value.isoformat()} if isinstance(value, dt.date) else value
 
 
-def untagged(value: Any) -> Any:
+def untagged(value: Any, strict: bool = True) -> Any:
+    """Unless `strict`, a tag without a date stays as it is, since stored metadata may hold one."""
     if isinstance(value, list):
-        return [untagged(item) for item in value]
+        return [untagged(item, strict) for item in value]
     if not isinstance(value, dict):
         return value
     if len(value) != 1 or not isinstance(text := value.get(_TAG), str):
-        return {key: untagged(item) for key, item in value.items()}
+        return {key: untagged(item, strict) for key, item in value.items()}
     try:
         return (dt.date if len(text) <= len("2020-01-02") else dt.datetime).fromisoformat(text)
     except ValueError:
+        if not strict:
+            return value
         raise InputError(f"{_TAG} takes an ISO date or time, not {text!r:.60}") from None
