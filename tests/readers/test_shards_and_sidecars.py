@@ -242,3 +242,55 @@ def test_a_file_names_string_ids_as_typed(tmp_path):
     (inside,) = read(tmp_path / "a.csv", id_type="str")
     (texts,) = Corpus(tmp_path / "a.csv", id_type="str")
     assert [part.ids.to_pylist() for part in (beside, inside, texts)] == [["1.0"]] * 3
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("a,b\n1,\n,\n3,\n", [1, None, 3]),
+        ("Title\n;\na;b\n;\n2;\n\n;\n\n", [None, 2, None]),
+        ("a,b\n1,\n,\n3,\n,\n,\n", [1, None, 3]),
+        ("a,b\n1,\n,\n2,\n3,\n,\n", [1, 2, 3]),
+        ('a\n""\n\n3\n', [None, None, 3]),
+        ("a\tb\n\t\n\t\n\t\n", [None] * 3),
+    ],
+)
+@pytest.mark.parametrize("name", ["m.csv", "m.txt"])
+def test_empty_metadata_rows_count_where_that_fits(tmp_path, name, text, expected):
+    (path := tmp_path / name).write_text(text)
+    for source in (read(X[:3], metadata=path), read(iter([X[:3]]), ids=[4, 5, 6], metadata=path)):
+        assert [record.get("a") for part in source for record in part.metadata] == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("a,b\n1,\n,\n,\n3,\n", "2 empty, first on line 3"), ("en,1\nde,2\nfr,3\n", "header 'en', '1'")],
+)
+def test_a_count_of_metadata_says_what_it_left_out(tmp_path, text, message):
+    (tmp_path / "m.csv").write_text(text)
+    with pytest.raises(InputError, match=message):
+        list(read(X[:3], metadata=tmp_path / "m.csv"))
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+def test_metadata_that_was_sorted_apart_from_its_vectors(tmp_path, kind):
+    path = tmp_path / f"m.{kind}"
+    getattr(pd.DataFrame({"ID": range(12), "lang": "en"}), f"to_{kind}")(path, index=False)
+    for ids in (range(12), range(1, 13)):
+        assert list(read(X, ids=ids, metadata=path))
+    with pytest.raises(InputError, match="'11' would get the metadata of '0'"):
+        list(read(X, ids=range(11, -1, -1), metadata=path))
+
+
+def test_id_column_of_a_file_without_columns(tmp_path):
+    np.save(tmp_path / "a.npy", X)
+    with pytest.raises(InputError, match="no column 'sku'"):
+        list(read(tmp_path / "a.npy", id_column="sku"))
+
+
+@pytest.mark.parametrize("typed", ["1,200.5", "1.200,5", "1 200,5", "$12"])
+def test_a_formatted_number_stays_text_with_a_warning(tmp_path, typed):
+    (tmp_path / "m.csv").write_text(f"name;price\na;7\nb;{typed}\n")
+    with pytest.warns(UserWarning, match="line 3 .* 'price' is text"):
+        (part,) = read(X[:2], metadata=tmp_path / "m.csv")
+    assert [record["price"] for record in part.metadata] == ["7", typed]

@@ -12,6 +12,10 @@ from bitsieve.readers.arrays import as_matrix, from_tensor
 from bitsieve.readers.layout import Kind
 
 NUMBER = r"[-+]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|(?i:nan|inf|infinity))"
+# With separators or a unit, as in 1,200.5, 2,5, $20 and 5%.
+FORMATTED_NUMBER = re.compile(
+    r"[-+]?(\d{1,3}([.,\s]\d{3})+,\d+|\d+(,\d+|(,\d{3})+(\.\d+)?)|[$€£] ?\d[\d.,]*|\d[\d.,]* ?[%€])"
+)
 
 # What `str` puts around a list of NumPy scalars, an array or a tensor.
 _WRAPPERS = re.compile(r"np\.\w+\(|^(?:array|tensor)\(|,\s*dtype=[\w.]+")

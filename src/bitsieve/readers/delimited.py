@@ -1,7 +1,9 @@
 """CSV and TSV: a list in one column, or one column a dimension."""
 
+import heapq
 import re
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -12,7 +14,7 @@ from bitsieve.errors import InputError
 from bitsieve.readers.arrays import as_matrix
 from bitsieve.readers.batch import Batch, Request, Source, grouped
 from bitsieve.readers.buffers import string_array
-from bitsieve.readers.cells import NUMBER, kind_of, parse_numbers, parse_vector
+from bitsieve.readers.cells import FORMATTED_NUMBER, NUMBER, kind_of, parse_numbers, parse_vector
 from bitsieve.readers.ids import spells_integer, spells_whole, typed_id, whole
 from bitsieve.readers.layout import UNNAMED, Kind, choose_layout
 from bitsieve.readers.sheets import Row, Sheet
@@ -106,7 +108,7 @@ class Delimited:
             self.names.index(name): [(spells_whole, whole)] if name == key else parsers for name in names
         }
         rows, valued = 0, set()
-        for _, cells in self:
+        for line, cells in self:
             rows += 1
             for column, left in fitting.items():
                 if left and cells[column]:
@@ -114,6 +116,13 @@ class Delimited:
                         continue
                     valued.add(column)
                     fitting[column] = [parser for parser in left if parser[0](cells[column])]
+                    is_text = not fitting[column] and self.names[column] != key
+                    if is_text and FORMATTED_NUMBER.fullmatch(cells[column]):
+                        warnings.warn(
+                            f"{self._sheet.path}: line {line} has {cells[column]!r}, so the column "
+                            f"{self.names[column]!r} is text; for numbers, write them as 1234.5",
+                            stacklevel=2,
+                        )
         return rows, {
             self.names[column]: left[0][1] if left and column in valued else str
             for column, left in fitting.items()
@@ -132,8 +141,12 @@ class Delimited:
             for _, cells in rows
         ]
 
-    def groups(self) -> Iterator[tuple[int, list[Row]]]:
-        return grouped(self, lambda row: sum(map(len, row[1])) + 16 * len(row[1]))
+    def empty_rows(self) -> list[Row]:
+        return self._sheet.empty_rows()
+
+    def groups(self, empty: Iterable[Row] = ()) -> Iterator[tuple[int, list[Row]]]:
+        """The rows in runs, with those of `empty` in their places."""
+        return grouped(heapq.merge(self, empty), lambda row: sum(map(len, row[1])) + 16 * len(row[1]))
 
 
 def _refuse_totals(row: Row, vector: np.ndarray, sums: np.ndarray, count: int) -> None:

@@ -86,6 +86,11 @@ def read_file(path: Path, request: Request) -> Source:
 
     def batches() -> Iterator[Batch]:
         with reading(path):
-            yield from source
+            for batch in source:
+                if request.id_column and batch.ids is None:
+                    raise InputError(
+                        f"there is no column {request.id_column!r}; give the ids with ids (--ids)"
+                    )
+                yield batch
 
     return replace(source, batches=batches)

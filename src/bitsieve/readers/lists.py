@@ -15,12 +15,13 @@ from bitsieve.readers.cells import kind_of
 from bitsieve.readers.delimited import Delimited
 from bitsieve.readers.disk import reading, suffix, text_lines
 from bitsieve.readers.ids import as_ids, spells_whole, text_ids, typed_id
-from bitsieve.readers.layout import Kind, choose_id, is_id_name, is_usual_id_name, listed
+from bitsieve.readers.layout import Kind, choose_id, folded, is_id_name, is_usual_id_name, listed
 from bitsieve.readers.records import json_values
-from bitsieve.readers.sheets import Sheet
+from bitsieve.readers.sheets import Row, Sheet
 from bitsieve.readers.tables import arrow_parts, as_table, column_kinds, is_table, parquet_parts, tidy
 
 _HEAD_LINES = 8
+_SHEETS = (*files.DELIMITED, ".txt")  # spreadsheets save their tables as .txt too
 
 
 def read_ids(ids: Any, id_type: str | None = None) -> pa.Array:
@@ -115,19 +116,68 @@ def as_metadata(metadata: Any, start: int = 0) -> Metadata:
     return records
 
 
-def metadata_parts(path: Path) -> Iterator[Metadata]:
+def metadata_parts(path: Path, vectors: int | None) -> Iterator[Metadata]:
+    """`vectors` is how many rows there should be, if that is known."""
     with reading(path):
         if suffix(path) in files.PARQUET + files.ARROW:
             yield from (part.replace_schema_metadata() for part in _table_parts(path))
         elif suffix(path) in files.JSON:
             groups = grouped(json_values(path), lambda value: len(str(value)))
             yield from (as_metadata(group, start) for start, group in groups)
-        elif suffix(path) in files.DELIMITED:
+        elif suffix(path) in _SHEETS:
             table = Delimited(path, header=True)
-            parsers = table.survey(table.names)[1]
-            yield from (table.records(group, parsers) for _, group in table.groups())
+            filled, parsers = table.survey(table.names)
+            empty = _meant_as_rows(table, vectors - filled) if vectors and vectors > filled else []
+            yield from (table.records(group, parsers) for _, group in table.groups(empty))
         else:
             raise InputError("metadata must be in a JSON Lines, CSV, Parquet or Arrow file")
+
+
+def _meant_as_rows(table: Delimited, lacking: int) -> list[Row]:
+    """The empty rows, with or without those that pad the end, if they are just as many as are lacking."""
+    empty, last = table.empty_rows(), max((line for line, _ in table), default=0)
+    inner = [row for row in empty if row[0] < last]
+    return next((rows for rows in (empty, inner) if len(rows) == lacking), [])
+
+
+def uncounted_rows(path: Path) -> str:
+    """What a count of a metadata file's rows leaves out, to end a message with."""
+    if suffix(path) not in _SHEETS:
+        return ""
+    table = Delimited(path, header=True)
+    note = f" in {path}, below the header {listed(table.names)}"
+    if empty := table.empty_rows():
+        note += (
+            f", and {len(empty)} empty, first on line {empty[0][0]}; "
+            "put a value in each empty row that stands for a vector"
+        )
+    return note
+
+
+class OrderCheck:
+    """Notices a metadata file whose `id` column has the vectors' ids in another order, as after a sort."""
+
+    def __init__(self) -> None:
+        self._balance = 0  # of hashes, which cancel out if both sides hold the same ids
+        self._first: tuple[str, str] | None = None
+
+    def see(self, ids: pa.Array, fields: Metadata) -> None:
+        names = fields.column_names if isinstance(fields, pa.Table) else fields[0] or ()
+        if (key := next((name for name in names if folded(name) == "id"), None)) is None:
+            return
+        records = fields.select([key]).to_pylist() if isinstance(fields, pa.Table) else fields
+        own = ((record or {}).get(key) for record in records)
+        for id, other in zip(map(str, ids.to_pylist()), map(str, own)):
+            if id != other:
+                self._balance += hash(id) - hash(other)
+                self._first = self._first or (id, other)
+
+    def finish(self) -> None:
+        if self._first and not self._balance:
+            raise InputError(
+                f"the vector {self._first[0]!r} would get the metadata of {self._first[1]!r}; "
+                "metadata goes row for row, so put it in the order of the vectors"
+            )
 
 
 class Queue:

@@ -15,8 +15,7 @@ Row = tuple[int, list[str]]  # line number, cells
 _HEAD_ROWS = 50
 
 
-def _rows(path: Path, separator: str, quoted: bool = True) -> Iterator[Row]:
-    """Trimmed cells of the rows that have any."""
+def _all_rows(path: Path, separator: str, quoted: bool) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), 1 << 26))  # a vector or a document is one cell
     with open_text(path) as file:
         lines: Iterable[str] = (" ".join(line.split()) for line in file) if separator == " " else file
@@ -24,10 +23,15 @@ def _rows(path: Path, separator: str, quoted: bool = True) -> Iterator[Row]:
             lines, delimiter=separator, skipinitialspace=True, quotechar='"' if quoted else None
         )
         for raw in reader:
-            cells = [cell.strip() for cell in raw]
-            fence = len(cells) == 1 and re.fullmatch(r"```\w*", cells[0])  # pasted from Markdown
-            if any(cells) and not fence and not (reader.line_num == 1 and re.fullmatch("sep=.?", cells[0])):
-                yield reader.line_num, cells
+            yield reader.line_num, [cell.strip() for cell in raw]
+
+
+def _rows(path: Path, separator: str, quoted: bool = True) -> Iterator[Row]:
+    """Trimmed cells of the rows that have any."""
+    for line, cells in _all_rows(path, separator, quoted):
+        fence = len(cells) == 1 and re.fullmatch(r"```\w*", cells[0])  # pasted from Markdown
+        if any(cells) and not fence and not (line == 1 and re.fullmatch("sep=.?", cells[0])):
+            yield line, cells
 
 
 def _stray_quote(path: Path, separator: str) -> int | None:
@@ -106,6 +110,14 @@ class Sheet:
                 f"quote any value that contains {self.separator!r}"
             )
         return line, cells[: self.width] + [""] * (self.width - len(cells))
+
+    def empty_rows(self) -> list[Row]:
+        """Those below the first row. A blank line is one only where the table has a single column."""
+        return [
+            (line, [""] * self.width)
+            for line, cells in _all_rows(self.path, self.separator, self._quoted)
+            if not any(cells) and line > self.head[0][0] and (len(cells) > 1 or self.width == 1)
+        ]
 
     def __iter__(self) -> Iterator[Row]:
         rows = _rows(self.path, self.separator, self._quoted)

@@ -16,7 +16,7 @@ from bitsieve.readers.batch import Batch, Request, Source
 from bitsieve.readers.buffers import is_number
 from bitsieve.readers.files import find_files, read_file
 from bitsieve.readers.ids import text_ids
-from bitsieve.readers.lists import Queue, as_metadata, metadata_parts, read_ids
+from bitsieve.readers.lists import OrderCheck, Queue, as_metadata, metadata_parts, read_ids, uncounted_rows
 from bitsieve.readers.pgvector import read_pgvector
 from bitsieve.readers.records import read_records
 from bitsieve.readers.tables import is_table, read_stream, read_table
@@ -163,10 +163,13 @@ def _attach(source: Source, ids: Any, metadata: Any) -> Source:
         if ids is not None and len(ids) != rows:
             raise InputError(f"there are {rows} vectors but {len(ids)} ids")
         if records is not None and records != rows:
-            raise InputError(f"there are {rows} vectors but {records} rows of metadata")
+            note = uncounted_rows(Path(metadata)) if in_file else ""
+            raise InputError(f"there are {rows} vectors but {records} rows of metadata{note}")
 
     def batches() -> Iterator[Batch]:
-        queue = None if metadata is None else Queue(metadata_parts(Path(metadata)) if in_file else [metadata])
+        expected = source.rows if ids is None else len(ids)
+        parts = metadata_parts(Path(metadata), expected) if in_file else [metadata]
+        queue, order = None if metadata is None else Queue(parts), OrderCheck()
         rows = records = 0
         for batch in source:
             start, rows = rows, rows + len(batch.vectors)
@@ -176,10 +179,12 @@ def _attach(source: Source, ids: Any, metadata: Any) -> Source:
                 records += len(fields)
             # Once either runs out, read on only to give both counts.
             if (ids is None or rows <= len(ids)) and (queue is None or records == rows):
-                yield Batch(
-                    batch.vectors, batch.ids if ids is None else ids.slice(start, rows - start), fields
-                )
+                names = batch.ids if ids is None else ids.slice(start, rows - start)
+                if in_file and names is not None:
+                    order.see(names, fields)
+                yield Batch(batch.vectors, names, fields)
         check(rows, None if queue is None else records + queue.left())
+        order.finish()
 
     if source.rows is not None:
         check(source.rows, None if metadata is None or in_file else len(metadata))
