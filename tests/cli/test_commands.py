@@ -1,3 +1,4 @@
+import io
 import json
 import subprocess
 import sys
@@ -52,6 +53,7 @@ def test_an_index_through_its_life(run):
         (['{"$or": [{"n": 9}, {"$id": ["doc-1"]}]}'], [1, 9]),
         (['lang!="bn"', "n<3"], [1, 2]),
         (["n='2'"], []),
+        (["n>.5", "n<+3"], [1, 2]),
     ],
 )
 def test_where(built, conditions, expected):
@@ -77,6 +79,14 @@ def test_stored_text_cannot_drive_the_terminal(run):
         assert result.status == 0 and "\x1b" not in result.out
 
 
+def test_stored_text_outside_the_terminals_encoding(run, monkeypatch):
+    Path("rows.jsonl").write_text(json.dumps({"id": "café", "vector": [1, 2]}))
+    assert run("build docs.idx rows.jsonl").status == 0
+    monkeypatch.setattr(sys, "stdout", out := io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+    assert run("search docs.idx rows.jsonl").status == 0
+    assert rb"caf\xe9" in out.buffer.getvalue()
+
+
 def test_mistakes_get_one_clear_line_and_change_nothing(built):
     Path("plan.json").write_text("{")
     mistakes = {
@@ -98,6 +108,11 @@ def test_mistakes_get_one_clear_line_and_change_nothing(built):
         "delete docs.idx --where n=>5": "key=value",
         "delete docs.idx --where n<>5": "key=value",
         "delete docs.idx --where lang!=bn,n<5": "one condition",
+        "delete docs.idx --where Lang!=bn": "no row has the key 'Lang'",
+        "delete docs.idx --where 1<n<5": "one condition",
+        "delete docs.idx --where n<2,5": "1234.5",
+        "delete docs.idx --where day>01/02/2024": "2024-01-31",
+        "delete docs.idx --where day<2024-1-5": "2024-01-31",
         "get docs.idx unknown": "not in the index",
         "recompress docs.idx --rescore int8": "--allow-lossy",
         "migrate status docs.idx": "no migration",
@@ -107,6 +122,24 @@ def test_mistakes_get_one_clear_line_and_change_nothing(built):
         assert str(result.status).startswith("error: ") and message in result.status, words
         assert "\n" not in result.status and not result.out
     assert built("info docs.idx --json").json["version"] == 2 and not Path("new.idx").exists()
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("search docs.idx queries.npy --where Lang=bn", "the keys are 'lang', 'n', 'new'"),
+        ("delete docs.idx ids.txt", "--ids"),
+        ("eval docs.idx queries.npy --qrels from_one.txt", "fits only 19 of the 20"),
+    ],
+)
+def test_likely_slips_get_a_warning(built, words, message):
+    Path("from_one.txt").write_text("".join(f"{n + 1} 0 doc-{n} 1\n" for n in range(20)))
+    with pytest.warns(UserWarning, match=message):
+        assert built(words).status == 0
+
+
+def test_tune_takes_an_encoding_in_capitals(run):
+    assert "unknown encoding" not in str(run("tune base.npy queries.npy --encoding INT8 --dims 99").status)
 
 
 def test_check_names_damaged_codes_and_recompress_repairs_them(built):

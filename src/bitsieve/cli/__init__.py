@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import os
 import sys
 import warnings
@@ -44,6 +45,8 @@ app.add_typer(clustering.app, name="cluster")
 
 def main() -> None:
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    if isinstance(sys.stdout, io.TextIOWrapper):  # stored text may lie outside the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     # Loading Numba makes many objects that never become garbage, and scanning them slows every start.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)

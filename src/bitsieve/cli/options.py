@@ -4,6 +4,7 @@ import functools
 import inspect
 import json
 import re
+import warnings
 from collections.abc import Callable
 from contextvars import ContextVar
 from pathlib import Path
@@ -53,7 +54,9 @@ Shortlist = Annotated[int | None, Option(help="Rescore this many rows instead; 0
 Probes = Annotated[int | None, Option(help="Scan this many lists instead.")]
 
 _COMPARISONS = {"=": "$in", "==": "$in", "!=": "$nin", "<": "$lt", "<=": "$lte", ">": "$gt", ">=": "$gte"}
-_NUMBER = re.compile(r"-?(0|[1-9]\d{0,30})(\.\d+)?([eE][-+]?\d+)?")
+_NUMBER = re.compile(r"[-+]?((0|[1-9]\d{0,30})(\.\d+)?|\.\d+)([eE][-+]?\d+)?")
+# As text, 1/2/2024 and 2024-1-2 do not sort by date.
+_LOCAL_DATE = re.compile(r"\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d|\d{4}-(\d-\d\d?|\d\d-\d)")
 _QUOTED = re.compile(r"""(["'])((?:(?!\1).)*)\1""", re.DOTALL)
 _JOINED = re.compile(r"(\s(and|or)\s|&&|\|\||,)\s*[\w.-]+\s*(!=|[=<>])", re.IGNORECASE)
 
@@ -115,12 +118,28 @@ def takes_plan(command: Callable[..., None]) -> Callable[..., None]:
     return with_options
 
 
-def filter_from(conditions: list[str] | None) -> dict[str, Any] | None:
+def filter_from(
+    index: "Index", conditions: list[str] | None, deleting: bool = False
+) -> dict[str, Any] | None:
+    from bitsieve.readers.layout import listed
+
     filters = [_condition(text.strip()) for text in conditions or []]
+    for key, test in (clause for each in filters for clause in each.items()):
+        negated = isinstance(test, dict) and bool(test.keys() & {"$ne", "$nin"})
+        # `info` reads the codes, which a delete must otherwise do without: they may be damaged.
+        if key.startswith("$") or (deleting and not negated):
+            continue
+        if key not in (known := index.info()["metadata_keys"]):
+            problem = f"no row has the key {key!r}; the keys are {listed(known)}"
+            if deleting:
+                raise InputError(f"that condition holds for every row, since {problem}")
+            warnings.warn(problem, stacklevel=2)
     return None if not filters else filters[0] if len(filters) == 1 else {"$and": filters}
 
 
 def _condition(text: str) -> dict[str, Any]:
+    from bitsieve.readers.cells import FORMATTED_NUMBER
+
     if text.startswith("{"):
         try:
             return json.loads(text)
@@ -130,14 +149,20 @@ def _condition(text: str) -> dict[str, Any]:
         raise InputError(f"--where takes key=value or a JSON filter, not {text!r}")
     key, operator, typed = parts[1], _COMPARISONS[parts[2]], parts[3]
     value: Any = typed
+    ordered = operator not in ("$in", "$nin")
     if quoted := _QUOTED.fullmatch(typed):
         value = typed = quoted[2]
-    elif _JOINED.search(typed):  # as one value, it would make != match every row
+    # As one value, a second condition would make != match every row.
+    elif _JOINED.search(typed) or (ordered and re.search("[<=>]", typed)):
         raise InputError(f"--where takes one condition; repeat it, use JSON, or quote the value in {text!r}")
-    elif _NUMBER.fullmatch(typed) or typed.lower() in ("true", "false"):
-        value = json.loads(typed.lower())
+    elif ordered and (FORMATTED_NUMBER.fullmatch(typed) or _LOCAL_DATE.fullmatch(typed)):
+        raise InputError(f"in {text!r}, write a number as 1234.5 or a date as 2024-01-31, or quote text")
+    elif _NUMBER.fullmatch(typed):
+        value = int(typed) if typed.lstrip("+-").isdigit() else float(typed)
+    elif typed.lower() in ("true", "false"):
+        value = typed.lower() == "true"
     # A shell does not say whether 2 is a number or text, so equality matches either.
-    return {key: {operator: [value, typed] if operator in ("$in", "$nin") else value}}
+    return {key: {operator: value if ordered else [value, typed]}}
 
 
 def ids_from(index: "Index", typed: list[str] | None, file: Path | None) -> Any:
@@ -149,7 +174,6 @@ def ids_from(index: "Index", typed: list[str] | None, file: Path | None) -> Any:
         return read_ids(file, index.id_type).to_pylist()
     if not typed or index.id_type != "int":
         return typed or None
-    try:
-        return [int(text) for text in typed]
-    except ValueError as error:
-        raise InputError(f"the ids of this index are whole numbers: {error}") from None
+    if bad := [text for text in typed if not re.fullmatch(r"\s*[-+]?\d{1,30}\s*", text)]:
+        raise InputError(f"the ids of this index are whole numbers, not {bad[0]!r}; a file goes after --ids")
+    return list(map(int, typed))

@@ -66,7 +66,7 @@ def search(
     with o.open_index(path, model=model, threads=threads) as index:
         vectors = _vectors(index, queries, embedding.TextOptions(embed, text_column), literal, vector_column)
         settings: dict[str, Any] = {"recall": recall, "shortlist": shortlist, "probes": probes}
-        hits = index.search(vectors, k, where=o.filter_from(where), metadata=metadata, **settings)
+        hits = index.search(vectors, k, where=o.filter_from(index, where), metadata=metadata, **settings)
     if not as_json:
         print("query", "rank", "id", "score", *["metadata"][:metadata], sep="\t")
     for number, (ids, scores) in enumerate(zip(hits.ids.tolist(), hits.scores.tolist())):

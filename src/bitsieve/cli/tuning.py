@@ -102,7 +102,7 @@ def tune(
         allow_lossy=allow_lossy,
         ram_price=ram_price,
         disk_price=disk_price,
-        encodings=encoding,
+        encodings=encoding and [name.lower() for name in encoding],
         dims=dims,
         drop_self=drop_self,
         live=serve,
@@ -163,7 +163,7 @@ def evaluate(
             k=k,
             exact=exact or min_share is not None,
             drop_self=drop_self,
-            where=o.filter_from(where),
+            where=o.filter_from(index, where),
             **settings,
         )
     print_fields(scores if as_json else {name: round(value, 4) for name, value in scores.items()}, as_json)

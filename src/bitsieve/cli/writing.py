@@ -1,5 +1,6 @@
 """Commands that make or change an index."""
 
+import warnings
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -134,7 +135,11 @@ def delete(
     Example: bitsieve delete docs.idx --where 'year<2020'
     """
     with o.open_index(path) as index:
-        deleted = index.delete(o.ids_from(index, unwanted, ids), where=o.filter_from(where))
+        deleted = index.delete(
+            o.ids_from(index, unwanted, ids), where=o.filter_from(index, where, deleting=True)
+        )
+        if unwanted and not deleted:
+            warnings.warn("no such id; separate ids with spaces, or give a file after --ids", stacklevel=2)
         print_fields({"deleted": deleted, "rows": len(index)}, as_json)
 
 

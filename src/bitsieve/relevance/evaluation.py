@@ -13,7 +13,9 @@ from bitsieve.relevance.measures import without_self
 
 def name_queries(query_ids: Any, count: int) -> Ids:
     """Query ids from a list or a file, or else row numbers."""
-    names = range(count) if query_ids is None else read_ids(query_ids).to_pylist()
+    names = range(count) if query_ids is None else query_ids
+    if not isinstance(names, range):
+        names = read_ids(names).to_pylist()
     if len(names) != count:
         raise InputError(f"there are {count} queries but {len(names)} query ids")
     return names

@@ -1,5 +1,6 @@
 """Judgments lined up with the rows and queries that have vectors."""
 
+import warnings
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -56,6 +57,12 @@ class Judgments:
         self.queries = np.array(list(positions.values()))  # positions of the judged queries, ascending
         self.unjudged_queries = len(query_ids) - len(positions)
         self.missing_queries = len(graded) - len(positions)
+        if isinstance(query_ids, range) and self.unjudged_queries and self.missing_queries:
+            warnings.warn(
+                f"the queries are numbered from 0, which fits only {len(positions)} of the {len(graded)} "
+                "judged ones; if they have other ids, pass query_ids (--query-ids)",
+                stacklevel=2,
+            )
         self.missing_documents = len(documents) - len(rows)
         self._relevant = np.array([len(grades) for grades in relevant])
         self._ideal = np.zeros((len(relevant), k))
