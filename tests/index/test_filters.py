@@ -201,6 +201,10 @@ def test_a_much_used_narrow_filter_still_finds_the_true_neighbours(path, metric)
     found = np.array([index.search(query, where=where).ids for query in queries])
     assert index.info()["ram_bytes"] > before  # it has been given codes
     assert recall(found, kept[brute_top(queries, rows[kept], 10, metric)]) > 0.998
+    coded = index.info()["ram_bytes"]
+    for query in queries:
+        index.search(query, where=where, recall=0.999)
+    assert index.info()["ram_bytes"] - coded < (coded - before) / 4  # so high a target stays exact
 
 
 def test_ids_that_share_a_hash_stay_apart(path, monkeypatch):

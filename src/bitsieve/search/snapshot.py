@@ -23,7 +23,7 @@ from bitsieve.store.table import Table
 _KEPT_SEARCHES = 32
 _FILTERED_BELOW = 0.75  # with fewer of the rows than this, the calibration does not apply
 # A filter with few matches gets codes of its own once scoring them all has cost as much as coding them.
-_FILTER_PLAN, _FILTER_CONFIDENCE = Plan("rabitq", bits=4, partitions=0), 4
+_FILTER_PLAN, _FILTER_CONFIDENCE, _FILTER_RECALL = Plan("rabitq", bits=4, partitions=0), 4, 0.99
 _FILTER_USES, _FILTER_ROWS_A_RESULT, _FILTER_VALUES = 100, 15, 4 << 20
 
 
@@ -164,7 +164,7 @@ class Snapshot:
             listed = matches.rows() if matches else None
             fields |= {"listed": listed, "listed_count": count if matches else self.table.rows}
             search = Prepared(self._row_fields | fields, None, k, Effort(k))
-            approximate = matches and self.codec and recall < 1 and shortlist is None
+            approximate = matches and self.codec and recall <= _FILTER_RECALL and shortlist is None
             if (
                 approximate
                 and _FILTER_ROWS_A_RESULT * max(k, 10) <= count <= _FILTER_VALUES // self.table.dim
