@@ -14,6 +14,7 @@ from bitsieve.kernels.jit import OPTIONS, Address, inline
 from bitsieve.kernels.layout import LINE_BYTES, LONG_FACTORS, NO_FACTORS, SCALE, SCANS
 from bitsieve.simd.memory import F32S, I32S, U16, cast, prefetch
 from bitsieve.simd.native import add_dots, add_lookups, from_halves, lookup_totals, no_lookups
+from bitsieve.simd.target import VNNI
 from bitsieve.simd.vector import (
     Vector,
     convert,
@@ -22,6 +23,7 @@ from bitsieve.simd.vector import (
     multiply_add,
     popcount,
     spread,
+    total,
     view,
     zeros,
     zeros_each,
@@ -33,17 +35,25 @@ def word_of_each(tables: Address, places: Vector, word: int) -> Vector:
     return spread(view(load_each(tables + 4 * word, places, 4), np.int32))
 
 
+@inline
+def _alternates(places: Vector) -> bool:
+    """Whether two sums take turns. A lone query would otherwise wait for each dot product's latency."""
+    return VNNI and total(places * 0 + 1) == 1
+
+
 def _nibbles(
     scan: Any, code: Address, block: Address, ahead: Address, tables: Address, places: Vector
 ) -> Vector:
     totals = zeros_each(np.float32, places)
     for plane in range(code.planes):
-        sums = no_lookups(places)
+        sums = other = no_lookups(places)
         for line in range(code.lines):
             at = (plane * code.lines + line) * LINE_BYTES
             prefetch(ahead + at)
             sums = add_lookups(sums, load_each(tables + 128 * line, places, 128), load(block + at, 64))
-        totals = multiply_add(totals, 2, convert(lookup_totals(sums), np.float32))
+            if _alternates(places):
+                sums, other = other, sums
+        totals = multiply_add(totals, 2, convert(lookup_totals(sums + other), np.float32))
     return totals
 
 
@@ -74,11 +84,13 @@ def _hamming(
 def _int8(
     scan: Any, code: Address, block: Address, ahead: Address, tables: Address, places: Vector
 ) -> Vector:
-    sums = zeros_each(np.int32, places)
+    sums = other = zeros_each(np.int32, places)
     for line in range(code.lines):
         prefetch(ahead + line * LINE_BYTES)
         sums = add_dots(sums, word_of_each(tables, places, line), load(block + line * LINE_BYTES, 64))
-    return convert(sums, np.float32)
+        if _alternates(places):
+            sums, other = other, sums
+    return convert(sums + other, np.float32)
 
 
 def _float16(
