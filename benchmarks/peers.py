@@ -199,9 +199,11 @@ class Scann(Peer):
             soar_lambda=1.5,
             overretrieve_factor=2.0,
         )
-        # Wide rows rank well enough from one bit a dimension, which halves the scan.
-        block = 2 if base.shape[1] < 768 else 4
-        builder = builder.score_ah(block, anisotropic_quantization_threshold=0.2, training_sample_size=30_000)
+        # Wide rows rank well enough from one bit a dimension, but only without the anisotropic loss.
+        block, loss = (2, 0.2) if base.shape[1] < 768 else (4, math.nan)
+        builder = builder.score_ah(
+            block, anisotropic_quantization_threshold=loss, training_sample_size=30_000
+        )
         builder.set_n_training_threads(CORES)
         return builder.reorder(100).build()
 
