@@ -222,9 +222,11 @@ def test_a_silent_shard_is_an_error_or_marked_unless_a_replica_answers(built, tm
     hasty = bitsieve.cluster.open(built.path, timeout=1)
     with pytest.raises(bitsieve.ClusterError, match="shard 0"):
         hasty.search(QUERIES)
-    hits = hasty.search(QUERIES, partial=True)
+    hits = hasty.search(QUERIES, recall=1, partial=True)
     assert hits.partial and hits.missing_shards == (0,)
-    assert hits.ids.tolist() == bitsieve.open(built.path / "shard-0001").search(QUERIES).ids.tolist()
+    assert (
+        hits.ids.tolist() == bitsieve.open(built.path / "shard-0001").search(QUERIES, recall=1).ids.tolist()
+    )
     assert bitsieve.cluster.open(built.path, replicas=1, timeout=3).search(QUERIES).ids.tolist() == expected
 
 

@@ -139,6 +139,12 @@ class Snapshot:
                 search = self.searches[key] = self._with_own_codes(search)
         return search
 
+    def exact(self, k: int, listed: np.ndarray | None, rows: bool = True) -> Prepared:
+        """Scores every live row, or the `listed` ones, which are uint32."""
+        count = self.table.rows if listed is None else len(listed)
+        fields = {"integer_ids": not rows, "listed": listed, "listed_count": count}
+        return Prepared(self._row_fields | fields, None, k, Effort(k))
+
     def _with_own_codes(self, exact: Prepared) -> Prepared:
         """Finer codes of just the matches, side by side, spare a much-used filter most of its reads."""
         rows = exact.fields["listed"]
@@ -158,12 +164,9 @@ class Snapshot:
             return None
         recall, shortlist, probes = efforts.settings(self.plan, k, recall, shortlist, probes)
         k = min(k, count)
-        fields: dict[str, Any] = {"integer_ids": not rows}
         effort = self._effort(k, recall, shortlist, probes, count)
         if effort is None:
-            listed = matches.rows() if matches else None
-            fields |= {"listed": listed, "listed_count": count if matches else self.table.rows}
-            search = Prepared(self._row_fields | fields, None, k, Effort(k))
+            search = self.exact(k, matches.rows() if matches else None, rows)
             approximate = matches and self.codec and recall <= _FILTER_RECALL and shortlist is None
             if (
                 approximate
@@ -171,6 +174,7 @@ class Snapshot:
             ):
                 search.uses_before_coding = _FILTER_USES
             return search
+        fields: dict[str, Any] = {"integer_ids": not rows}
         if matches:
             unknown = np.zeros(2 * self.codec.lists, np.uint8) if self.codec.partitions else None
             fields |= {"allowed": matches.bits, "list_matches": unknown}

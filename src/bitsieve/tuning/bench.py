@@ -26,6 +26,7 @@ from bitsieve.tuning.trial import Run
 
 SWEPT_ROWS = 40_000  # a larger corpus is screened on a subset of about this size
 _UNIFORM_ROWS = 12_288  # of that subset; codes are fitted on these
+_TIED = 10  # spare neighbours, for copies of the last
 _SWEPT_TIMING, _BUILT_TIMING = (40, 0.05), (500, 1.0)  # the most queries, and the most seconds
 
 
@@ -44,7 +45,7 @@ class Bench:
         self._timed = queries[random.permutation(len(queries))[: _BUILT_TIMING[0]]]
         self.screening = table.rows > SWEPT_ROWS
         neighbours = self._neighbours((SWEPT_ROWS - _UNIFORM_ROWS) // len(queries) if self.screening else 0)
-        self._exact = self._results(neighbours)
+        self._exact = self._results(self._as_the_engine_ranks(neighbours))
         uniform = self.swept_rows = np.arange(table.rows)
         if self.screening:
             uniform = np.sort(random.choice(table.rows, _UNIFORM_ROWS, replace=False))
@@ -61,7 +62,15 @@ class Bench:
         tracked = corpus.progress.track("Exact search", parts, table.rows, len)
         with threadpool_limits(corpus.threads):
             chunks = ((rows, table.vectors(rows)) for rows in tracked)
-            return exact_top(self.queries, chunks, max(least, self._width), corpus.metric)[0]
+            return exact_top(self.queries, chunks, max(least, self._width + _TIED), corpus.metric)[0]
+
+    def _as_the_engine_ranks(self, neighbours: np.ndarray) -> np.ndarray:
+        """A matrix product rounds copies of a row differently, so its ties would count as misses."""
+        snapshot = Snapshot(self.corpus.table, self.corpus.metric, 1)
+        listed = np.sort(neighbours[:, : self._width + _TIED]).astype(np.uint32)
+        return np.array(
+            [snapshot.exact(self._width, rows).one(query, 1)[0] for query, rows in zip(self.queries, listed)]
+        )
 
     def _results(self, ranked: np.ndarray) -> np.ndarray:
         ranked = ranked if self._own is None else measures.without_self(ranked, self._own)
@@ -79,10 +88,7 @@ class Bench:
 
     def baseline(self) -> Run:
         corpus, codec = self.corpus, self._fit(Plan("float32"))
-        search = Snapshot(corpus.table, corpus.metric, corpus.threads).search(
-            self._width, 1, None, None, None, rows=True
-        )
-        assert search
+        search = Snapshot(corpus.table, corpus.metric, corpus.threads).exact(self._width, None)
         seconds = latencies(search, self._timed, corpus.threads, 4 * _SWEPT_TIMING[1])
         return self._run(self._open(codec.plan, 0), codec, self._exact, seconds)
 
