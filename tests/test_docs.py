@@ -1,5 +1,6 @@
 """The manual's links lead somewhere, what it names exists, and its examples run."""
 
+import contextlib
 import pkgutil
 import re
 from pathlib import Path
@@ -65,7 +66,8 @@ def test_what_a_page_names_exists(page):
         elif first.startswith("--"):
             assert options_in([first, *rest]) <= BENCHMARK_OPTIONS.union(*OPTIONS.values()), first
         elif name := re.match(r"bitsieve(\.[A-Za-z_]+)+", first):
-            pkgutil.resolve_name(name[0])
+            with contextlib.suppress(bitsieve.MissingExtraError):  # CI has every extra
+                pkgutil.resolve_name(name[0])
 
 
 def test_the_examples_in_help_name_real_options():
