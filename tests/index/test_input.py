@@ -71,11 +71,14 @@ def test_an_array_and_a_stream_build_the_same_index(tmp_path, monkeypatch, held,
     monkeypatch.setattr("bitsieve.search.coded._HELD_BYTES", held)
     monkeypatch.setattr("bitsieve.readers.batch.BATCH_BYTES", 40_000)
     rows, plan = embeddings(4500, 10), Plan(partitions=partitions)
-    array, stream = (
-        bitsieve.build(tmp_path / name, source, plan=plan).search(ROWS, shortlist=0)
-        for name, source in (("array", rows), ("stream", iter([rows])))
+    np.save(tmp_path / "rows.npy", rows)
+    sources = iter([rows]), rows, np.load(tmp_path / "rows.npy", mmap_mode="r")
+    stream, *arrays = (
+        bitsieve.build(tmp_path / str(number), source, plan=plan).search(ROWS, shortlist=0)
+        for number, source in enumerate(sources)
     )
-    assert np.array_equal(array.ids, stream.ids) and np.array_equal(array.scores, stream.scores)
+    for array in arrays:
+        assert np.array_equal(array.ids, stream.ids) and np.array_equal(array.scores, stream.scores)
 
 
 def test_a_source_that_raises_writes_nothing(path):

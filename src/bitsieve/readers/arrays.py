@@ -90,10 +90,14 @@ def read_array(array: np.ndarray) -> Source:
     mapping = _read_only_mapping(array)
 
     def vectors_at(positions: np.ndarray) -> np.ndarray:
-        vectors = as_matrix(array[positions])
-        if mapping is not None:
+        if mapping is None:
+            return as_matrix(array[positions])
+        # Touching one row can make megabytes around it resident, so go a batch's stretch at a time.
+        parts, stretches = [], positions // batch_rows(array.shape[1])
+        for near in np.split(positions, np.flatnonzero(np.diff(stretches)) + 1):
+            parts.append(array[near])
             release(mapping)
-        return vectors
+        return as_matrix(np.concatenate(parts))
 
     return replace(_sliced(array, array.shape[1]), vectors_at=vectors_at)
 
