@@ -46,9 +46,9 @@ def nearest(queries: np.ndarray, stream: Iterable[np.ndarray], k: int = K) -> Ne
     return result
 
 
-def recall(found: Iterable[np.ndarray], truth: np.ndarray) -> float:
-    """Mean overlap of each query's results with its first K true neighbours."""
-    wanted = truth[:, :K].tolist()
+def recall(found: Iterable[np.ndarray], truth: np.ndarray, k: int = K) -> float:
+    """Mean overlap of each query's results with its first k true neighbours."""
+    wanted = truth[:, :k].tolist()
     return float(np.mean([len(set(np.ravel(f).tolist()) & set(t)) / len(t) for f, t in zip(found, wanted)]))
 
 

@@ -52,6 +52,6 @@ def build_record(path: Path) -> Row:
     return json.loads(path.with_suffix(".json").read_text())
 
 
-def searcher(index: Any, **settings: Any) -> Search:
+def searcher(index: Any, k: int = K, **settings: Any) -> Search:
     search = index.search
-    return lambda queries: search(queries[0] if len(queries) == 1 else queries, k=K, **settings).ids
+    return lambda queries: search(queries[0] if len(queries) == 1 else queries, k=k, **settings).ids

@@ -10,8 +10,9 @@ from unittest import mock
 import numpy as np
 
 import bitsieve
-from benchmarks.datasets import chunks
+from benchmarks.datasets import chunks, recall
 from benchmarks.measure import Search, batch_rate, isolated, seconds, single_rate, timed
+from benchmarks.ours import searcher
 from benchmarks.report import Row, gap, note
 from benchmarks.survey import data
 
@@ -54,17 +55,9 @@ class Faiss:
             self._refined.k_factor = depth / k
             for probes in np.unique(np.geomspace(1, self.lists, 20).astype(int)).tolist():
                 self._codes.nprobe = probes
-                if overlap(self._refined.search(queries, k)[1], truth) >= wanted:
+                if recall(self._refined.search(queries, k)[1], truth, k) >= wanted:
                     yield "faiss IVF PQ", lambda queries: self._refined.search(queries, k)[1]
                     break
-
-
-def overlap(found: np.ndarray, truth: np.ndarray) -> float:
-    return float(np.mean([np.isin(wanted, row).mean() for row, wanted in zip(found, truth)]))
-
-
-def _searcher(index: Any, k: int = 10, **options: Any) -> Search:
-    return lambda queries: index.search(queries[0] if len(queries) == 1 else queries, k, **options).ids
 
 
 def _times(search: Search, queries: np.ndarray, budget: float) -> dict[str, float]:
@@ -92,16 +85,16 @@ def _compare(shape: Shape, folder: Path, budget: float) -> list[Row]:
         rows.append(gap(f"build {name}", took["wall_seconds"], "faiss IVF PQ", peer.build_seconds))
         with bitsieve.open(path, threads=1) as index:
             for k in shape.ks:
-                search, truth = _searcher(index, k), neighbours[:, :k]
-                recall, mine = overlap(search(queries), truth), _times(search, queries, budget)
-                wanted = recall if encoding.startswith("float") else min(recall, 0.99)  # those two are exact
+                search, truth = searcher(index, k), neighbours[:, :k]
+                reached, mine = recall(search(queries), truth, k), _times(search, queries, budget)
+                wanted = reached if encoding.startswith("float") else min(reached, 0.99)  # floats are exact
                 rivals = [
                     (rival, _times(theirs, queries, budget))
                     for rival, theirs in peer.searches(queries, truth, wanted)
                 ]
                 for mode in _RATES:
                     best, rival = min((times[mode], rival) for rival, times in rivals)
-                    rows.append(gap(f"{mode}, k={k}, {name}", mine[mode], rival, best) | {"recall": recall})
+                    rows.append(gap(f"{mode}, k={k}, {name}", mine[mode], rival, best) | {"recall": reached})
     return rows
 
 
@@ -139,17 +132,17 @@ def states(folder: Path, rows: int, budget: float) -> list[Row]:
         fed.add(vectors)
     named = build("named", base, ids=[f"doc-{row}" for row in range(count)], metadata=records)
     cases = {
-        "half the rows deleted": _searcher(halved),
-        f"{fed.info()['segments']} segments": _searcher(fed),
-        "string ids": _searcher(named),
-        "returning metadata": _searcher(named, metadata=True),
-        "returning vectors": _searcher(fresh, vectors=True),
-        "a filter that keeps a fifth": _searcher(named, where={"year": {"$lt": 2005}}),
-        "float64 queries": lambda queries: _searcher(fresh)(queries.astype(np.float64)),
+        "half the rows deleted": searcher(halved),
+        f"{fed.info()['segments']} segments": searcher(fed),
+        "string ids": searcher(named),
+        "returning metadata": searcher(named, metadata=True),
+        "returning vectors": searcher(fresh, vectors=True),
+        "a filter that keeps a fifth": searcher(named, where={"year": {"$lt": 2005}}),
+        "float64 queries": lambda queries: searcher(fresh)(queries.astype(np.float64)),
         "queries as lists": lambda queries: fresh.search(queries.tolist()),
     }
     results = []
     for name, search in cases.items():
-        plain, mine = _times(_searcher(fresh), queries, budget), _times(search, queries, budget)
+        plain, mine = _times(searcher(fresh), queries, budget), _times(search, queries, budget)
         results += [gap(f"{mode}, {name}", mine[mode], "a plain search", plain[mode]) for mode in _RATES]
     return results

@@ -41,6 +41,11 @@ def _bfloat16(values: np.ndarray) -> np.ndarray:
     return (values.astype(np.float32).view(np.uint32) + 0x8000) >> 16
 
 
+def in_one_list(count: int) -> np.ndarray:
+    """What `Codec.assign` gives without partitions, whatever the rows."""
+    return np.tile(np.array([0, -1], np.int32), (count, 1))
+
+
 def factor_layout(plan: Plan, metric: str) -> int:
     """How rows store their factors under a resolved plan."""
     return make_encoding(plan).factors(metric, offsets=bool(plan.center) or metric == "l2")
@@ -172,7 +177,7 @@ class Codec:
 
     def _assign(self, rows: np.ndarray, fitted: bool) -> np.ndarray:
         if self.partitions is None:
-            return np.tile(np.array([0, -1], np.int32), (len(rows), 1))
+            return in_one_list(len(rows))
         lists, losses = self.partitions.assign(rows, bool(self.plan.spill))
         lists[~(2 * losses[:, 0] - losses[:, 1] > self.summary("spill_above")), 1] = -1
         if not fitted:

@@ -132,7 +132,7 @@ def find(table: Table, ids: pa.Array) -> np.ndarray:
         return np.broadcast_to(-1, len(ids))
     if len(ids) <= _IDS_AT_ONCE:
         return table.find(ids)
-    return np.concatenate([*(table.find(ids[span]) for span in spans(len(ids), _IDS_AT_ONCE))])
+    return np.concatenate([table.find(ids[span]) for span in spans(len(ids), _IDS_AT_ONCE)])
 
 
 def _check_distinct(ids: pa.Array, arrays: dict[str, np.ndarray]) -> None:

@@ -31,6 +31,12 @@ from bitsieve.simd.vector import (
 
 
 @inline
+def group_size(group: Vector) -> int:
+    """The number of lanes, which LLVM folds to a constant."""
+    return total(group * 0 + 1)
+
+
+@inline
 def word_of_each(tables: Address, places: Vector, word: int) -> Vector:
     return spread(view(load_each(tables + 4 * word, places, 4), np.int32))
 
@@ -38,7 +44,7 @@ def word_of_each(tables: Address, places: Vector, word: int) -> Vector:
 @inline
 def _alternates(places: Vector) -> bool:
     """Whether two sums take turns. A lone query would otherwise wait for each dot product's latency."""
-    return VNNI and total(places * 0 + 1) == 1
+    return VNNI and group_size(places) == 1
 
 
 def _nibbles(

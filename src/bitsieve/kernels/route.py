@@ -3,7 +3,7 @@
 import numpy as np
 from numba import float32, int32, int64
 
-from bitsieve.kernels.blocks import block_sums, scan_type
+from bitsieve.kernels.blocks import block_sums, group_size, scan_type
 from bitsieve.kernels.jit import Address, array, inline, inner, kernel
 from bitsieve.kernels.keys import make_key, number_of, score_of, sort_into
 from bitsieve.kernels.layout import NIBBLES, Router, Work
@@ -24,7 +24,6 @@ from bitsieve.simd.vector import (
     popcount,
     spread,
     store,
-    total,
 )
 
 VISITED = np.float32(-np.inf)
@@ -49,7 +48,7 @@ def estimate_lists(router: Address, work: Address, members: Vector) -> None:
         sums = block_sums(scan_type(NIBBLES), code, block, block + 4096, work.router_tables, places)
         scales, lifts = load(router.sign_scales + first, 16), load(router.lifts + first, 16)
         store(work.spare, multiply_add(multiply_add(sums, units, zeros), scales, lifts))
-        for member in range(total(members * 0 + 1)):
+        for member in range(group_size(members)):
             store(work.estimates + (member * work.estimate_size + first), load(work.spare + 16 * member, 16))
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from bitsieve.kernels.blocks import block_factors, block_sums
+from bitsieve.kernels.blocks import block_factors, block_sums, group_size
 from bitsieve.kernels.jit import Address, inline, inner
 from bitsieve.kernels.keys import keep_above, make_key, make_keys, number_of, score_of, threshold
 from bitsieve.kernels.layout import LINE_BYTES
@@ -21,7 +21,6 @@ from bitsieve.simd.vector import (
     multiply_add,
     spread,
     store,
-    total,
 )
 
 _PREFETCH_BYTES, _STREAM_AHEAD = 5000, 512
@@ -76,7 +75,7 @@ def _scan(
     group: Vector,
 ) -> None:
     """Scan blocks for the visitors from `at`, one for each lane of `group`. Block `following` is next."""
-    code, size, queries = job.code, total(group * 0 + 1), work.visitors + at
+    code, size, queries = job.code, group_size(group), work.visitors + at
     places = group * work.table_size
     units, zeros = spread(load_each(work.units, group, 1)), spread(load_each(work.zeros, group, 1))
     biases, floors = spread(load_each(work.biases, group, 1)), spread(load_each(work.floors, group, 1))
@@ -147,7 +146,7 @@ def scan_for_one(scan: Any, job: Address, work: Address) -> None:
 @inner
 def scan_for_many(scan: Any, job: Address, work: Address, queries: int, lanes: Vector) -> None:
     """Scan list by list, so that codes are read once and unpacked once for each group of queries."""
-    lists, size = job.router.lists + 1 if present(job.router) else 1, total(lanes * 0 + 1)
+    lists, size = job.router.lists + 1 if present(job.router) else 1, group_size(lanes)
     ends, visits = work.list_ends, work.visits
     for number in range(lists + 1):
         ends[number] = 0

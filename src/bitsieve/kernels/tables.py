@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from bitsieve.kernels.blocks import word_of_each
+from bitsieve.kernels.blocks import group_size, word_of_each
 from bitsieve.kernels.jit import Address, inline, inner
 from bitsieve.kernels.layout import BYTES, HAMMING, INT8, NIBBLES
 from bitsieve.kernels.transform import dot, scale_into
@@ -86,7 +86,7 @@ def _project_group(
     projection: Address, wholes: Address, members: Vector, factors: Address, out: Address, out_step: int
 ) -> None:
     """`factors` has each member's step, then each one's zero. Two blocks at once hide the latency."""
-    places, size = members * projection.stride, total(members * 0 + 1)
+    places, size = members * projection.stride, group_size(members)
     steps = spread(load_each(factors, members, 1))
     offsets = spread(load_each(factors + LOOKUP_GROUP, members, 1))
     for first in range(0, projection.components, 32):

@@ -55,6 +55,13 @@ def text_ids(texts: Sequence[str]) -> pa.Array:
     return as_ids(texts if others else list(map(whole, texts)))
 
 
+def file_ids(ids: pa.Array, as_text: bool, all_integers: bool) -> pa.Array:
+    """A batch of a file's ids: text for an index of string ids, or integers if all shards spell them."""
+    if as_text:
+        return ids.cast(pa.large_string())
+    return text_ids(ids.to_pylist()) if all_integers else ids
+
+
 def as_ids(values: Any, start: int = 0) -> pa.Array:
     """`start` is the number of the first row, for messages."""
     values = from_tensor(values)

@@ -15,7 +15,7 @@ from bitsieve.readers.arrays import as_matrix, from_tensor, read_array, read_row
 from bitsieve.readers.batch import Batch, Request, Source
 from bitsieve.readers.buffers import is_number
 from bitsieve.readers.files import find_files, read_file
-from bitsieve.readers.ids import text_ids
+from bitsieve.readers.ids import file_ids
 from bitsieve.readers.lists import OrderCheck, Queue, as_metadata, metadata_parts, read_ids, uncounted_rows
 from bitsieve.readers.pgvector import read_pgvector
 from bitsieve.readers.records import read_records
@@ -40,7 +40,7 @@ def read(
     if ids is not None and id_column:
         raise InputError("give ids or id_column, not both")
     opened = _open(source, Request(vector_column, id_column if ids is None else "", id_type))
-    return _attach(opened, None if ids is None else read_ids(ids, id_type), metadata)
+    return _attach(opened, ids, metadata, id_type)
 
 
 def read_matrix(source: Any, *, vector_column: str | None = None) -> np.ndarray:
@@ -118,17 +118,12 @@ def _open_location(location: str, request: Request) -> list[Source]:
 
 
 def _join(shards: list[Source], id_type: str | None = None) -> Source:
-    integers = all(shard.integer_text_ids for shard in shards)
-
-    def typed(ids: pa.Array) -> pa.Array:
-        if id_type == "str":
-            return ids.cast(pa.large_string())
-        return text_ids(ids.to_pylist()) if integers else ids
+    as_text, integers = id_type == "str", all(shard.integer_text_ids for shard in shards)
 
     def batches() -> Iterator[Batch]:
         for shard in shards:
             for batch in shard:
-                yield replace(batch, ids=typed(batch.ids)) if batch.ids else batch
+                yield replace(batch, ids=file_ids(batch.ids, as_text, integers)) if batch.ids else batch
 
     counts = [shard.rows for shard in shards if shard.rows is not None]
     return Source(_checked(batches), sum(counts) if len(counts) == len(shards) else None)
@@ -152,10 +147,10 @@ def _checked(batches: Callable[[], Iterable[Batch]]) -> Callable[[], Iterator[Ba
     return checked
 
 
-def _attach(source: Source, ids: Any, metadata: Any) -> Source:
+def _attach(source: Source, ids: Any, metadata: Any, id_type: str | None = None) -> Source:
     if ids is None and metadata is None:
         return source
-    ids = None if ids is None else read_ids(ids)
+    ids = None if ids is None else read_ids(ids, id_type)
     in_file = isinstance(metadata, os.PathLike)
     metadata = metadata if metadata is None or in_file else as_metadata(metadata)
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bitsieve.codes.blocks import Blocks
-from bitsieve.codes.codec import Codec
+from bitsieve.codes.codec import Codec, in_one_list
 from bitsieve.kernels.layout import NO_ROW
 from bitsieve.plan import Plan
 from bitsieve.progress import SILENT, Progress
@@ -17,7 +17,6 @@ from bitsieve.threads import row_spans, spans, stream
 
 _SLOTS_AT_ONCE = 1 << 15
 _HELD_BYTES = 256 << 20
-_ONLY_LIST = np.array([0, -1], np.int32)
 
 
 class _Chunk(NamedTuple):
@@ -50,7 +49,7 @@ class Encoder:
 
         def assign(span: slice) -> _Chunk:
             if not codec.partitions:
-                return _Chunk(first + span.start, np.tile(_ONLY_LIST, (span.stop - span.start, 1)), None)
+                return _Chunk(first + span.start, in_one_list(span.stop - span.start), None)
             if 8 * codec.words * (first - self._start + span.stop) > _HELD_BYTES:
                 return _Chunk(first + span.start, codec.assign(read(span), fitted), None)
             # Encoding too, while the codes are small enough to hold, spares reading the rows again.

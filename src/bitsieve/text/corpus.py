@@ -18,7 +18,7 @@ from bitsieve.readers.buffers import is_unicode
 from bitsieve.readers.cells import kind_of
 from bitsieve.readers.delimited import Delimited
 from bitsieve.readers.disk import reading, suffix, text_lines
-from bitsieve.readers.ids import as_ids, text_ids, typed_id, whole
+from bitsieve.readers.ids import as_ids, file_ids, typed_id, whole
 from bitsieve.readers.layout import Kind, choose_id, folded, listed, named
 from bitsieve.readers.records import json_values, sample, unwrapped
 from bitsieve.readers.tables import arrow_parts, as_table, index_name, is_table, parquet_parts, tidy
@@ -91,22 +91,17 @@ class Corpus:
             )
 
     def __iter__(self) -> Iterator[Texts]:
-        row = 0
+        integers, row = all(shard.integer_text_ids for shard in self._shards), 0
         for shard in self._shards:
             key = shard.columns.id
             for _, records in grouped(shard.records(), _size):
                 ids = None if key is None else as_ids([record.get(key) for record in records], row)
                 yield Texts(
                     [text_of(record, self.text_columns, f"row {n}") for n, record in enumerate(records, row)],
-                    ids and self._typed(ids),
+                    ids and file_ids(ids, self._ids_as_typed, integers),
                     [{name: value for name, value in record.items() if name != key} for record in records],
                 )
                 row += len(records)
-
-    def _typed(self, ids: pa.Array) -> pa.Array:
-        if self._ids_as_typed:
-            return ids.cast(pa.large_string())
-        return text_ids(ids.to_pylist()) if all(shard.integer_text_ids for shard in self._shards) else ids
 
     def _columns(self, kinds: Mapping[str, Kind], key: str | None = None) -> Columns:
         text = choose_text(list(kinds), self._text_column)
